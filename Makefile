@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+PREFECT_PORT ?= 4200
+MLFLOW_PORT ?= 5000
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint up install town-model
+
+demo: install
+	$(BIN)/boxplace demo
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+up: install
+	@exec $(BIN)/python infra/up.py --prefect-port $(PREFECT_PORT) --mlflow-port $(MLFLOW_PORT)
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+# Makes the shipped weights again.
+TOWN_WORK ?= boxplace-output/town-model
+town-model: install
+	test -d $(TOWN_WORK)/town || $(BIN)/boxplace town $(TOWN_WORK)/town --scenes 500 --frames 1 --seed 1
+	$(BIN)/boxplace train $(TOWN_WORK)/town $(TOWN_WORK)/model --preset small --steps 6000
+	cp -R $(TOWN_WORK)/model/. boxplace/models/town
+	rm boxplace/models/town/checkpoint.safetensors

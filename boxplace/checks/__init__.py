@@ -1,0 +1,1 @@
+"""Checks of single edits, and the gate on a whole store."""

@@ -1,0 +1,1 @@
+"""Source datasets as frames, with their index, drivable area and ground."""

@@ -1,0 +1,46 @@
+"""What an index says about a dataset as a whole, and which of its scenes a run uses."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from boxplace.errors import BoxplaceError, suggest
+from boxplace.progress import log
+
+
+class SceneEntry(BaseModel, frozen=True):
+    number: int
+    name: str
+    samples: tuple[str, ...]
+    splits: tuple[str, ...]
+    held_out: bool  # On a validation or test list: it never feeds training data.
+    location: str
+    lacks: str = ""  # What it would need before vehicles can be placed in it.
+
+
+class Catalogue(BaseModel, frozen=True):
+    version: str
+    scenes: tuple[SceneEntry, ...]
+    attributes: tuple[str, ...]
+
+    def select(self, split: str | None = None, names: Sequence[str] | None = None) -> list[SceneEntry]:
+        if names:
+            by_name = {scene.name: scene for scene in self.scenes}
+            for name in names:
+                if name not in by_name:
+                    raise BoxplaceError(f"{self.version} has no scene '{name}'; {suggest(name, by_name)}")
+            return [scene for scene in self.scenes if scene.name in names]
+        if split:
+            known = {name for scene in self.scenes for name in scene.splits}
+            if split not in known:
+                hint = suggest(split, known) if known else "its scenes are on no list"
+                raise BoxplaceError(f"{self.version} has no scene of the split '{split}'; {hint}")
+            return [scene for scene in self.scenes if split in scene.splits]
+        usable = [scene for scene in self.scenes if not scene.held_out]
+        if not usable:
+            log.warning(f"All {len(self.scenes)} scenes are validation or test scenes: using them all.")
+        elif unlisted := sum(not scene.splits for scene in usable):
+            log.warning(
+                f"{unlisted} of {len(self.scenes)} scenes are on no split's list: using them as training scenes."
+            )
+        return usable or list(self.scenes)

@@ -1,0 +1,1 @@
+"""Reads the nuScenes table format into the index."""

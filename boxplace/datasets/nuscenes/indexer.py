@@ -1,0 +1,157 @@
+"""Joins the nuScenes tables into the index. Only key frames are kept, so sweeps need not be on disk."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from boxplace.datasets.catalogue import Catalogue, SceneEntry
+from boxplace.datasets.frames import VISIBILITY_NAMES
+from boxplace.datasets.index import SCHEMAS, road_file
+from boxplace.datasets.nuscenes import tables as t
+from boxplace.datasets.nuscenes.maps import cut_roads
+from boxplace.datasets.nuscenes.splits import Splits
+from boxplace.errors import BoxplaceError
+from boxplace.settings import VEHICLE_CLASSES
+
+Rows = dict[str, list[dict[str, Any]]]  # By scene token.
+
+
+def vehicle_class(category: str) -> str:
+    """`vehicle.bus.rigid` and a dialect's plain `bus` are both a bus; an ambulance is no detection class."""
+    name = category.removeprefix("vehicle.").split(".")[0]
+    name = {"construction": "construction_vehicle"}.get(name, name)
+    return name if name in VEHICLE_CLASSES else ""
+
+
+def map_files(tables: Path) -> dict[str, Path]:
+    """By log token: the map expansion where there is one, else the raster mask."""
+    maps = t.read_table(tables, "map", t.Map)
+    rasters = {log: t.checked_file(row.filename, maps.path) for row in maps.values() for log in row.log_tokens}
+    logs = t.read_table(tables, "log", t.Log)
+    files = {}
+    for log in logs.values():
+        expansion = tables.parent / t.checked_file(f"maps/expansion/{log.location}.json", logs.path)
+        raster = tables.parent / rasters.get(log.token, "")
+        if expansion.is_file():
+            files[log.token] = expansion
+        elif raster.suffix == ".png" and raster.is_file():
+            files[log.token] = raster
+    return files
+
+
+def source_files(tables: Path) -> list[Path]:
+    """All that the index is made from."""
+    return [
+        *(tables / f"{name}.json" for name in t.TABLES),
+        *tables.glob("splits.json"),
+        *sorted(set(map_files(tables).values())),
+    ]
+
+
+def write_index(tables: Path, index: Path) -> None:
+    scenes, samples = t.read_table(tables, "scene", t.Scene), t.read_table(tables, "sample", t.Sample)
+    tokens = defaultdict(list)
+    for sample in sorted(samples.values(), key=lambda sample: sample.timestamp):
+        tokens[scenes[sample.scene_token].token].append(sample.token)
+    used = [scene for scene in scenes.values() if tokens[scene.token]]
+    if not used:
+        raise BoxplaceError(f"{samples.path}: holds no samples")
+    sensors = _sensor_rows(tables, samples)
+    index.mkdir()
+    for name, rows in (("sensors", sensors), ("annotations", _annotation_rows(tables, samples))):
+        with pa.ipc.new_file(str(index / f"{name}.arrow"), SCHEMAS[name]) as writer:
+            for scene in used:
+                writer.write_batch(pa.RecordBatch.from_pylist(rows[scene.token], SCHEMAS[name]))
+    maps, logs, splits = map_files(tables), t.read_table(tables, "log", t.Log), Splits(tables)
+    for path in set(maps.values()):
+        numbers = [number for number, scene in enumerate(used) if maps.get(scene.log_token) == path]
+        paths_m = [np.array([row["ego_m"] for row in sensors[used[number].token]]) for number in numbers]
+        for number, road in zip(numbers, cut_roads(path, paths_m), strict=True):
+            road.save(road_file(index, number))
+    entries = [
+        SceneEntry(
+            number=number,
+            name=scene.name,
+            samples=tuple(tokens[scene.token]),
+            splits=splits.of(scene.name),
+            held_out=splits.held_out(scene.name),
+            location=logs[scene.log_token].location,
+            lacks=" and ".join(_lacks(scene.log_token in maps, sensors[scene.token])),
+        )
+        for number, scene in enumerate(used)
+    ]
+    attributes = tuple(row.name for row in t.read_table(tables, "attribute", t.Named).values())
+    catalogue = Catalogue(version=tables.name, scenes=tuple(entries), attributes=attributes)
+    (index / "catalogue.json").write_text(catalogue.model_dump_json())
+
+
+def _lacks(has_map: bool, sensors: list[dict[str, Any]]) -> Iterator[str]:
+    if not has_map:
+        yield "a map (maps/expansion/<location>.json, or the PNG that map.json names)"
+    for modality in {"camera", "lidar"} - {row["modality"] for row in sensors}:
+        yield f"a {modality}"
+
+
+def _pose(row: t.Posed, table: Path) -> tuple[t.Wxyz, t.Triple]:
+    if not any(row.rotation):
+        raise BoxplaceError(f"{table}: the rotation of '{row.token}' is all zeros")
+    return row.rotation, row.translation
+
+
+def _sensor_rows(tables: Path, samples: t.ByToken[t.Sample]) -> Rows:
+    sensors, mounts = t.read_table(tables, "sensor", t.Sensor), t.read_table(tables, "calibrated_sensor", t.Calibration)
+    egos, files = t.read_table(tables, "ego_pose", t.Posed), t.read_table(tables, "sample_data", t.SampleData)
+    rows: Rows = defaultdict(list)
+    for data in files.values():
+        t.checked_file(data.filename, files.path)
+        mount = mounts[data.calibrated_sensor_token]
+        sensor = sensors[mount.sensor_token]
+        if not data.is_key_frame or sensor.modality not in ("camera", "lidar"):
+            continue
+        if any(mount.camera_distortion):
+            raise BoxplaceError(f"{mounts.path}: {sensor.channel} has lens distortion; undistort its pictures first")
+        if sensor.modality == "camera" and len(mount.camera_intrinsic) != 3:
+            raise BoxplaceError(f"{mounts.path}: {sensor.channel} has no 3x3 camera_intrinsic")
+        intrinsic = [value for line in mount.camera_intrinsic for value in line]
+        values = (data.sample_token, sensor.channel, sensor.modality, data.filename, data.width, data.height, intrinsic)
+        poses = (*_pose(egos[data.ego_pose_token], egos.path), *_pose(mount, mounts.path))
+        rows[samples[data.sample_token].scene_token].append(
+            dict(zip(SCHEMAS["sensors"].names, (*values, *poses), strict=True))
+        )
+    if bare := samples.keys() - {row["sample"] for scene in rows.values() for row in scene}:
+        raise BoxplaceError(f"{files.path}: has no camera or lidar key frame for the sample '{min(bare)}'")
+    return rows
+
+
+def _annotation_rows(tables: Path, samples: t.ByToken[t.Sample]) -> Rows:
+    instances, categories = t.read_table(tables, "instance", t.Instance), t.read_table(tables, "category", t.Named)
+    attributes = t.read_table(tables, "attribute", t.Named)
+    visibilities = t.read_table(tables, "visibility", t.Visibility).values()
+    levels = {row.token: VISIBILITY_NAMES.index(row.level) + 1 for row in visibilities if row.level in VISIBILITY_NAMES}
+    classes = {token: vehicle_class(row.name) for token, row in categories.items()}
+    annotations = t.read_table(tables, "sample_annotation", t.SampleAnnotation)
+    rows: Rows = defaultdict(list)
+    for row in annotations.values():
+        category = categories[instances[row.instance_token].category_token]
+        wxyz, centre_m = _pose(row, annotations.path)
+        rows[samples[row.sample_token].scene_token].append(
+            {
+                "sample": row.sample_token,
+                "token": row.token,
+                "instance": row.instance_token,
+                "category": category.name,
+                "vehicle_class": classes[category.token],
+                "attribute": attributes[row.attribute_tokens[0]].name if row.attribute_tokens else "",
+                "visibility": levels.get(row.visibility_token, 0),
+                "lidar_points": row.num_lidar_pts,
+                "radar_points": row.num_radar_pts,
+                "wxyz": wxyz,
+                "centre_m": centre_m,
+                "size_lwh_m": (row.size[1], row.size[0], row.size[2]),
+            }
+        )
+    return rows

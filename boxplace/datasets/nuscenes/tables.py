@@ -1,0 +1,150 @@
+"""The nuScenes tables: finding them, parsing them, and their conventions (w-x-y-z, width-length-height)."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from boxplace.errors import BoxplaceError
+from boxplace.geometry.boxes import Box
+from boxplace.geometry.poses import Pose
+
+T = TypeVar("T")
+Triple = tuple[float, float, float]
+Wxyz = tuple[float, float, float, float]
+TABLES = ["attribute", "calibrated_sensor", "category", "ego_pose", "instance", "log", "map", "sample", "sample_annotation", "sample_data", "scene", "sensor", "visibility"]
+
+
+class Row(msgspec.Struct, gc=False):
+    token: str
+
+
+class Named(Row):
+    name: str
+
+
+class Visibility(Row):
+    level: str
+
+
+class Sensor(Row):
+    channel: str
+    modality: str
+
+
+class Posed(Row):
+    translation: Triple
+    rotation: Wxyz
+
+
+class Calibration(Posed):
+    sensor_token: str
+    camera_intrinsic: list[Triple] = []
+    camera_distortion: list[float] = []
+
+
+class Log(Row):
+    location: str = ""
+
+
+class Map(Row):
+    filename: str
+    log_tokens: list[str]
+
+
+class Scene(Named):
+    log_token: str
+
+
+class Sample(Row):
+    scene_token: str
+    timestamp: float
+
+
+class SampleData(Row):
+    sample_token: str
+    ego_pose_token: str
+    calibrated_sensor_token: str
+    filename: str
+    is_key_frame: bool
+    width: int = 0
+    height: int = 0
+
+
+class Instance(Row):
+    category_token: str
+
+
+class SampleAnnotation(Posed):
+    sample_token: str
+    instance_token: str
+    size: Triple
+    visibility_token: str = ""
+    attribute_tokens: list[str] = []
+    num_lidar_pts: int = 0
+    num_radar_pts: int = 0
+
+
+R = TypeVar("R", bound=Row)
+
+
+class ByToken(dict[str, R]):
+    """A table's rows, with a clear error for a link that leads nowhere."""
+
+    def __init__(self, path: Path, rows: Iterable[R]) -> None:
+        super().__init__((row.token, row) for row in rows)
+        self.path = path
+
+    def __missing__(self, token: str) -> R:
+        raise BoxplaceError(f"{self.path}: has no row with the token '{token}', which another table refers to")
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except OSError as error:
+        raise BoxplaceError(f"{path}: cannot be read ({error.strerror})") from None
+    except msgspec.ValidationError as error:
+        raise BoxplaceError(f"{path}: unexpected content ({error})") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BoxplaceError(f"{path}: cut off or not JSON ({error})") from None
+
+
+def read_table(folder: Path, name: str, row: type[R]) -> ByToken[R]:
+    path = folder / f"{name}.json"
+    return ByToken(path, read_json(path, list[row]))  # type: ignore[valid-type]
+
+
+def find_tables(dataroot: Path, version: str | None = None) -> Path:
+    if not dataroot.is_dir():
+        raise BoxplaceError(f"{dataroot}: no such folder")
+    found = sorted(
+        {path.parent.name for name in ("scene", "sample", "sample_data") for path in dataroot.glob(f"*/{name}.json")}
+    )
+    if not found:
+        hint = "; name the folder above it" if (dataroot / "sample.json").exists() else ""
+        raise BoxplaceError(f"{dataroot}: not a nuScenes dataroot (no folder of tables such as v1.0-trainval){hint}")
+    if version is None and len(found) > 1:
+        raise BoxplaceError(f"{dataroot}: holds several versions ({', '.join(found)}); choose one with --version")
+    if version is not None and version not in found:
+        raise BoxplaceError(f"{dataroot}: has no version '{version}', only {', '.join(found)}")
+    folder = dataroot / (version or found[0])
+    for name in TABLES:
+        if not (folder / f"{name}.json").is_file():
+            raise BoxplaceError(f"{folder / f'{name}.json'}: this table is missing")
+    return folder
+
+
+def checked_file(name: str, table: Path) -> str:
+    if name.startswith("/") or ".." in name.split("/"):
+        raise BoxplaceError(f"{table}: the file name '{name}' leads out of the dataroot")
+    return name
+
+
+def pose_fields(pose: Pose) -> dict[str, Any]:
+    return {"translation": pose.translation_m.tolist(), "rotation": pose.wxyz}
+
+
+def box_fields(box: Box) -> dict[str, Any]:
+    return pose_fields(box.world_from_box) | {"size": box.size_lwh_m[[1, 0, 2]].tolist()}

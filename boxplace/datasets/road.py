@@ -1,0 +1,46 @@
+"""The drivable area and the lanes around one scene."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import shapely
+from shapely import affinity
+
+from boxplace.arrays import Floats, Mask
+from boxplace.geometry.windows import Window
+
+METRES_PER_PIXEL = 0.1
+REACH_M = 80.0
+
+
+def window_around(ego_path_m: Floats) -> Window:
+    return Window.around(shapely.multipoints(ego_path_m[:, :2] / METRES_PER_PIXEL), round(REACH_M / METRES_PER_PIXEL))
+
+
+@dataclass(frozen=True, eq=False)
+class Road:
+    window: Window  # In map pixels: columns along the world's x, rows along its y.
+    drivable: Mask
+    lanes: Floats  # Rows of x_m, y_m and yaw_rad along the lanes' middles; none without a map expansion.
+
+    def contains(self, points_m: Floats) -> Mask:
+        column, row = (np.round(points_m[:, :2] / METRES_PER_PIXEL).astype(int) - [self.window.left, self.window.top]).T
+        inside = (column >= 0) & (column < self.window.width) & (row >= 0) & (row < self.window.height)
+        return np.asarray(inside & self.drivable[row * inside, column * inside])
+
+    def covers(self, footprint: shapely.Polygon) -> bool:
+        shape_px = affinity.scale(footprint, 1 / METRES_PER_PIXEL, 1 / METRES_PER_PIXEL, origin=(0, 0))
+        window = Window.around(shape_px)
+        return bool(window.cut(self.drivable, self.window)[window.fill(shape_px)].all())
+
+    def save(self, path: Path) -> None:
+        np.savez_compressed(path, corner=[self.window.left, self.window.top], drivable=self.drivable, lanes=self.lanes)
+
+    @classmethod
+    def load(cls, path: Path) -> Road:
+        with np.load(path) as saved:
+            drivable = saved["drivable"]
+            return cls(Window(*saved["corner"].tolist(), *drivable.shape[::-1]), drivable, saved["lanes"])

@@ -1,0 +1,1 @@
+"""The types that planning, generators, labels and the store share."""

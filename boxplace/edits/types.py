@@ -1,0 +1,95 @@
+"""An edit on its way from a slot in the plan to patches of pixels."""
+
+from dataclasses import dataclass, field
+
+from boxplace.arrays import Floats, Mask, Pixels
+from boxplace.datasets.frames import Frame
+from boxplace.edits.views import View
+from boxplace.geometry.boxes import Box
+from boxplace.geometry.windows import Window
+
+DEFAULT_VARIANT = "default"
+
+
+class Declined(Exception):
+    """This draw will not do. The message is the reason that is counted, so it holds no figures."""
+
+
+@dataclass(frozen=True)
+class Spot:
+    """In the frame's ego coordinates: the box's centre, and its heading anticlockwise from x."""
+
+    sample: str
+    x_m: float
+    y_m: float
+    yaw_deg: float
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One edit to make. What it fixes stays through every redraw, so that hard cases do not thin out."""
+
+    edit_id: str
+    vehicle_class: str
+    variant: str = DEFAULT_VARIANT
+    track: str = ""
+    action: str = "insert"
+    range_m: tuple[float, float] | None = None
+    yaw_deg: float | None = None  # None follows the road.
+    spot: Spot | None = None  # A user's row fixes all of it.
+    size_lwh_m: tuple[float | None, float | None, float | None] = (None, None, None)
+    line: int = 0  # In the user's plan file.
+
+
+@dataclass(frozen=True)
+class Shard:
+    variant: str
+    scene_number: int
+    slots: tuple[Slot, ...]
+
+    @property
+    def key(self) -> str:
+        return f"{self.variant}/{self.scene_number}"
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    slot: Slot
+    frame: Frame
+    category: str
+    box: Box
+    attribute: str
+    views: tuple[View, ...]
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A vehicle as one camera sees it, before anything hides it."""
+
+    window: Window
+    colour: Floats  # From 0 to 255.
+    alpha: Floats
+    shadow: Floats  # The share of the light that the background loses.
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """A window of a picture just after an edit. Pasting a picture's patches in order gives the edited picture."""
+
+    channel: str
+    window: Window
+    pixels: Pixels
+    silhouette: Mask
+    visible: Mask  # The part of the silhouette that nothing hides, later edits included.
+
+
+@dataclass(frozen=True, eq=False)
+class Painted:
+    edit: Edit
+    patches: list[Patch] = field(default_factory=list)
+
+    @property
+    def visible_share(self) -> float:
+        whole_px = sum(int(patch.silhouette.sum()) for patch in self.patches)
+        return sum(int(patch.visible.sum()) for patch in self.patches) / max(whole_px, 1)

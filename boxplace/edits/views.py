@@ -1,0 +1,56 @@
+"""How a camera sees a box, and which other boxes stand in front of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from boxplace.geometry.boxes import Box
+from boxplace.geometry.cameras import Camera
+
+MIN_VIEW_PX = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    channel: str
+    camera: Camera
+    outline: shapely.Polygon
+    occluders: tuple[int, ...]  # Places in the list of other boxes.
+    clear: shapely.Geometry  # The part of the outline that no nearer box covers.
+
+
+class Sightlines:
+    """One camera's view of a list of boxes."""
+
+    def __init__(self, channel: str, camera: Camera, boxes: Sequence[Box]) -> None:
+        self.channel, self.camera, self.boxes = channel, camera, boxes
+        self.outlines = np.array([camera.outline(box) for box in boxes], object)
+
+    def view(self, box: Box) -> View | None:
+        outline = self.camera.outline(box)
+        if outline.area < MIN_VIEW_PX:
+            return None
+        occluders = [
+            int(number)
+            for number in np.flatnonzero(shapely.intersects(outline, self.outlines))
+            if in_front(self.camera, self.boxes[number], box, outline & self.outlines[number])
+        ]
+        clear = outline - shapely.union_all(self.outlines[occluders]) if occluders else outline
+        return View(self.channel, self.camera, outline, tuple(occluders), clear)
+
+
+def in_front(camera: Camera, first: Box, second: Box, overlap: shapely.Polygon) -> bool:
+    """A depth render of both boxes. Separate convex solids keep one order over all their overlap, so one ray does."""
+    if first is second or overlap.area == 0:
+        return False
+    ray = camera.rays(shapely.get_coordinates(overlap.centroid))
+    return bool(first.entry(camera.position_m, ray)[0] < second.entry(camera.position_m, ray)[0])
+
+
+def is_behind(view: View, box: Box, other_view: View, other_box: Box) -> bool:
+    """Whether the other box covers some of this one, in one and the same camera."""
+    return view.channel == other_view.channel and in_front(
+        view.camera, other_box, box, view.outline & other_view.outline
+    )

@@ -1,0 +1,1 @@
+"""Turns a store into a dataset that trainers load."""

@@ -1,0 +1,1 @@
+"""Poses, boxes, cameras and rays."""

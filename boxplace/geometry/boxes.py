@@ -1,0 +1,70 @@
+"""The one box type. In a box's own frame x is forward, y left and z up, from its centre."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, product
+
+import numpy as np
+import shapely
+
+from boxplace.arrays import Floats, Mask
+from boxplace.geometry.poses import Pose
+
+# Bits 4, 2 and 1 of a corner's number say front, left and top.
+CORNER_SIGNS = np.array(list(product((-1, 1), repeat=3)))
+EDGES = np.array([(a, b) for a, b in combinations(range(8), 2) if (a ^ b).bit_count() == 1])
+# Back, front, right, left, bottom, top: each as a ring of corners.
+FACES = np.array([(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)])
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    world_from_box: Pose
+    size_lwh_m: Floats
+
+    @classmethod
+    def standing(cls, bottom_m: Sequence[float] | Floats, size_lwh_m: Sequence[float] | Floats, yaw_rad: float) -> Box:
+        """A level box, given the middle of its bottom face."""
+        return cls(Pose.from_yaw(yaw_rad, np.add(bottom_m, [0, 0, size_lwh_m[2] / 2])), np.array(size_lwh_m, float))
+
+    @property
+    def centre_m(self) -> Floats:
+        return self.world_from_box.translation_m
+
+    @property
+    def bottom_m(self) -> Floats:
+        return self.world_from_box.apply(np.array([0, 0, -self.size_lwh_m[2] / 2]))
+
+    @property
+    def yaw_rad(self) -> float:
+        return self.world_from_box.yaw_rad
+
+    @cached_property
+    def corners_m(self) -> Floats:
+        return self.world_from_box.apply(CORNER_SIGNS * self.size_lwh_m / 2)
+
+    @cached_property
+    def footprint(self) -> shapely.Polygon:
+        return shapely.Polygon(self.corners_m[FACES[4], :2])
+
+    def grown(self, sides_m: float, below_m: float = 0.0, above_m: float = 0.0) -> Box:
+        shift = Pose(np.eye(3), np.array([0, 0, (above_m - below_m) / 2]))
+        return Box(self.world_from_box @ shift, np.add(self.size_lwh_m, [2 * sides_m, 2 * sides_m, below_m + above_m]))
+
+    def local(self, points_m: Floats) -> Floats:
+        return np.asarray((points_m - self.centre_m) @ self.world_from_box.rotation)
+
+    def contains(self, points_m: Floats) -> Mask:
+        return np.asarray((np.abs(self.local(points_m)) <= self.size_lwh_m / 2).all(-1))
+
+    def entry(self, origin_m: Floats, directions: Floats) -> Floats:
+        """How many lengths of its direction each ray runs before it is in the box; infinite for a miss."""
+        start_m, half_m = self.local(origin_m), self.size_lwh_m / 2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            inverse = 1 / (directions @ self.world_from_box.rotation)
+            low, high = (-half_m - start_m) * inverse, (half_m - start_m) * inverse
+        enter = np.maximum(np.fmin(low, high).max(-1), 0)
+        return np.where(enter <= np.fmax(low, high).min(-1), enter, np.inf)

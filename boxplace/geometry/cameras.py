@@ -1,0 +1,70 @@
+"""Pinhole cameras: x right, y down, z ahead. Whole pixel coordinates are pixel centres."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import shapely
+
+from boxplace.arrays import Floats
+from boxplace.geometry.boxes import EDGES, Box
+from boxplace.geometry.poses import Pose
+from boxplace.geometry.windows import Window
+
+NEAR_PLANE_M = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    world_from_camera: Pose
+    intrinsic: Floats
+    width_px: int
+    height_px: int
+
+    @cached_property
+    def camera_from_world(self) -> Pose:
+        return self.world_from_camera.inverse()
+
+    @property
+    def position_m(self) -> Floats:
+        return self.world_from_camera.translation_m
+
+    @property
+    def window(self) -> Window:
+        return Window(0, 0, self.width_px, self.height_px)
+
+    def depth_m(self, world_m: Floats) -> Floats:
+        return self.camera_from_world.apply(world_m)[..., 2]
+
+    def project(self, world_m: Floats) -> Floats:
+        """Pixels of points that lie ahead of the camera."""
+        scaled = self.camera_from_world.apply(world_m) @ self.intrinsic.T
+        return np.asarray(scaled[..., :2] / scaled[..., 2:])
+
+    def rays(self, pixels: Floats) -> Floats:
+        """World directions through pixels, scaled so that one length is one metre of depth."""
+        world_from_pixel = self.world_from_camera.rotation @ np.linalg.inv(self.intrinsic)
+        return np.asarray(pixels @ world_from_pixel[:, :2].T + world_from_pixel[:, 2])
+
+    def hull(self, box: Box) -> shapely.Polygon:
+        """The box's silhouette, clipped at the near plane but not at the picture's edge."""
+        ahead_m = self.depth_m(box.corners_m) - NEAR_PLANE_M
+        if (ahead_m <= 0).all():
+            return shapely.Polygon()
+        a, b = EDGES[(ahead_m[EDGES[:, 0]] > 0) != (ahead_m[EDGES[:, 1]] > 0)].T
+        share = (ahead_m[a] / (ahead_m[a] - ahead_m[b]))[:, None]
+        cuts_m = box.corners_m[a] + share * (box.corners_m[b] - box.corners_m[a])
+        return shapely.convex_hull(shapely.linestrings(self.project(np.vstack([box.corners_m[ahead_m > 0], cuts_m]))))
+
+    def outline(self, box: Box) -> shapely.Polygon:
+        """The part of the box's silhouette that is in the picture."""
+        return shapely.clip_by_rect(self.hull(box), -0.5, -0.5, self.width_px - 0.5, self.height_px - 0.5)
+
+    def cropped(self, window: Window, scale: float = 1.0) -> Camera:
+        """The camera that takes a window of this one's picture, resized."""
+        shift_px = (0.5 - np.array([window.left, window.top])) * scale - 0.5
+        new_from_old = np.array([[scale, 0, shift_px[0]], [0, scale, shift_px[1]], [0, 0, 1]])
+        size_px = round(window.width * scale), round(window.height * scale)
+        return Camera(self.world_from_camera, new_from_old @ self.intrinsic, *size_px)

@@ -1,0 +1,61 @@
+"""Rectangles of whole pixels, which may reach past a picture's edge."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import shapely
+
+from boxplace.arrays import Floats, Mask, Pixels
+
+
+@dataclass(frozen=True)
+class Window:
+    left: int
+    top: int
+    width: int
+    height: int
+
+    @classmethod
+    def around(cls, shape: shapely.Geometry, margin_px: int = 0) -> Window:
+        left, top, right, bottom = shape.bounds
+        left, top = math.floor(left) - margin_px, math.floor(top) - margin_px
+        return cls(left, top, math.ceil(right) + margin_px + 1 - left, math.ceil(bottom) + margin_px + 1 - top)
+
+    @property
+    def area_px(self) -> int:
+        return self.width * self.height
+
+    def __and__(self, other: Window) -> Window:
+        left, top = max(self.left, other.left), max(self.top, other.top)
+        right = min(self.left + self.width, other.left + other.width)
+        bottom = min(self.top + self.height, other.top + other.height)
+        return Window(left, top, max(right - left, 0), max(bottom - top, 0))
+
+    def slices(self, within: Window | None = None) -> tuple[slice, slice]:
+        """Indexes this window in an array that covers `within`, by default a whole picture."""
+        left, top = (self.left - within.left, self.top - within.top) if within else (self.left, self.top)
+        return slice(top, top + self.height), slice(left, left + self.width)
+
+    def cut(self, array: Pixels, covers: Window | None = None) -> Pixels:
+        """A copy of this window of an array, zero where the array ends."""
+        covers = covers or Window(0, 0, array.shape[1], array.shape[0])
+        result = np.zeros((self.height, self.width, *array.shape[2:]), array.dtype)
+        shared = self & covers
+        result[shared.slices(self)] = array[shared.slices(covers)]
+        return result
+
+    def pixels(self) -> Floats:
+        """The coordinates of each pixel: rows x columns x 2."""
+        columns, rows = np.arange(self.width) + self.left, np.arange(self.height) + self.top
+        return np.stack(np.meshgrid(columns, rows), -1).astype(float)
+
+    def fill(self, convex: shapely.Polygon) -> Mask:
+        mask = np.zeros((self.height, self.width), np.uint8)
+        if convex.area > 0:
+            ring = (shapely.get_coordinates(convex) - [self.left, self.top]) * 16
+            cv2.fillConvexPoly(mask, ring.round().astype(np.int32), (1,), shift=4)
+        return mask.astype(bool)

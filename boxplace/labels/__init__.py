@@ -1,0 +1,1 @@
+"""The annotations of an edited frame."""

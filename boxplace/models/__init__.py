@@ -1,0 +1,1 @@
+"""Torch modules, their samplers and their folders on disk."""

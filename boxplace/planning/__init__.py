@@ -1,0 +1,1 @@
+"""Where vehicles go and which way they face."""

@@ -1,0 +1,1 @@
+"""Derived data that is cached by content: instance masks and training crops."""

@@ -1,0 +1,1 @@
+"""Pictures of a store for people to look at."""

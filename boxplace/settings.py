@@ -1,0 +1,182 @@
+"""Every setting, defined once. The command line's flags, the flows' parameters and the docs' tables come from here."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+import yaml
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from boxplace.errors import BoxplaceError, suggest
+
+VehicleClass = Literal["car", "truck", "bus", "trailer", "construction_vehicle", "motorcycle", "bicycle"]
+VEHICLE_CLASSES: tuple[str, ...] = get_args(VehicleClass)
+MAX_EDITS = 5_000_000
+MAX_RANGE_M = 70.0
+MAX_CONFIG_BYTES = 1_000_000
+
+
+def _split_commas(value: Any) -> Any:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _local(path: Path) -> Path:
+    if path.parts and path.parts[0].endswith(":"):
+        raise ValueError("is a URL; name a folder, on a shared file system for a cluster")
+    return path.expanduser()
+
+
+def _rising(span: tuple[float, float]) -> tuple[float, float]:
+    if span[0] > span[1]:
+        raise ValueError("the lower bound comes first")
+    return span
+
+
+LocalPath = Annotated[Path, AfterValidator(_local)]
+Names = Annotated[list[str], BeforeValidator(_split_commas)]
+Range = Annotated[float, Field(ge=0, le=MAX_RANGE_M)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Quota(Settings):
+    share: float = Field(1.0, gt=0)
+    """Its weight among the quotas."""
+    category: VehicleClass | None = None
+    """The class; by default the run's mix."""
+    heading_deg: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
+    """From and to, in the ego frame, such as [150, 210]; by default as `headings` says."""
+    range_m: Annotated[tuple[Range, Range], AfterValidator(_rising)] | None = None
+    """From and to; by default the run's."""
+
+
+class PrepareSettings(Settings):
+    dataroot: LocalPath
+    """The source dataset. It is only read."""
+    version: str | None = None
+    """The folder of tables, where the dataroot has several."""
+    split: str | None = None
+    """An official split or one from splits.json; by default all but validation and test scenes."""
+    scenes: Names | None = None
+    """Scene names, separated by commas, instead of a split."""
+    workers: int | None = Field(None, ge=1, le=512)
+    """Local Dask workers; by default one per GPU, or one per core up to 4."""
+    scheduler: str | None = None
+    """The address of a running Dask scheduler, instead of local workers."""
+
+    @model_validator(mode="after")
+    def _one_of_each(self) -> Self:
+        for first, second in (("split", "scenes"), ("workers", "scheduler")):
+            if getattr(self, first) and getattr(self, second):
+                raise ValueError(f"give {first} or {second}, not both")
+        return self
+
+
+class TrainSettings(PrepareSettings):
+    model: LocalPath
+    """The model folder to write. The same command again resumes it."""
+    preset: Literal["small", "sd2"] = "small"
+    """small trains on a CPU; sd2 is the paper's model."""
+    minutes: float | None = Field(None, gt=0)
+    """Stop after this much training, preparation not counted."""
+    steps: int | None = Field(None, ge=1)
+    """Stop after this many steps; with no limit given, the preset's length."""
+    base: str | None = None
+    """For sd2: the hub id or folder of Stable Diffusion 2 inpainting."""
+    seed: int = Field(0, ge=0)
+    """Seeds the weights, the order of the data and the noise."""
+
+
+class AugmentSettings(PrepareSettings):
+    store: LocalPath
+    """The Zarr store to write. The same command again resumes it."""
+    edits: int = Field(100, ge=1, le=MAX_EDITS)
+    """How many accepted edits to make."""
+    seed: int = Field(0, ge=0)
+    """Seeds places, sizes and looks."""
+    plan: LocalPath | None = None
+    """A CSV file of edits to make, instead of sampled ones."""
+    generator: Literal["diffusion"] = "diffusion"
+    """What paints the vehicles."""
+    model: LocalPath | None = None
+    """A model folder from `boxplace train`; on the town, the shipped one by default."""
+    sampling_steps: int | None = Field(None, ge=1, le=1000)
+    """Denoising steps; by default the model's own."""
+    classes: Annotated[list[VehicleClass], BeforeValidator(_split_commas)] | None = None
+    """Classes to place, in equal shares; by default all that the generator makes, as often as in the data."""
+    headings: Literal["road", "uniform", "steps"] = "road"
+    """Along the road, uniform, or in fixed steps from the ego heading."""
+    heading_step_deg: float = Field(45.0, gt=0, le=360)
+    """The step, for headings in steps."""
+    min_range_m: Range = 6.0
+    """The nearest distance from the ego vehicle."""
+    max_range_m: Range = 40.0
+    """The farthest."""
+    max_per_frame: int = Field(4, ge=1)
+    """The most sampled vehicles in one frame."""
+    min_visible_share: float = Field(0.4, gt=0, le=1)
+    """How much of a new vehicle must show."""
+    attempts: int = Field(400, ge=1, le=100_000)
+    """Draws for one edit before it counts as a shortfall."""
+    quotas: tuple[Quota, ...] = ()
+    """Shares of the edits by class, heading and range."""
+    dry_run: bool = False
+    """Print the plan's coverage and the expected time and disk space; write no store."""
+    export: LocalPath | None = None
+    """Also export the store to this folder, once it has passed the gate."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.min_range_m > self.max_range_m:
+            raise ValueError("min_range_m is above max_range_m")
+        if self.plan and (unused := sorted(self.model_fields_set & _SAMPLING_ONLY)):
+            raise ValueError(f"a plan says where each vehicle goes, so leave out {', '.join(unused)}")
+        return self
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide what a store holds. Inputs count by their content, not by their path."""
+        elsewhere = {"dataroot", "version", "split", "scenes", "plan", "model"}
+        return self.model_dump(mode="json", exclude=elsewhere | {"store", "workers", "scheduler", "dry_run", "export"})
+
+
+_SAMPLING_ONLY = {
+    "edits",
+    "classes",
+    "headings",
+    "heading_step_deg",
+    "min_range_m",
+    "max_range_m",
+    "max_per_frame",
+    "quotas",
+}
+S = TypeVar("S", bound=Settings)
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise BoxplaceError(f"{path}: larger than the limit of {MAX_CONFIG_BYTES:,} bytes for settings")
+        values = yaml.safe_load(path.read_bytes()) or {}
+    except OSError as error:
+        raise BoxplaceError(f"{path}: cannot be read ({error.strerror})") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise BoxplaceError(f"{path}: not YAML ({' '.join(str(error).split())})") from None
+    if not isinstance(values, dict):
+        raise BoxplaceError(f"{path}: must hold lines of `setting: value`")
+    return {str(key).lower().replace("-", "_"): value for key, value in values.items()}
+
+
+def make_settings(kind: type[S], values: dict[str, Any], config: Path | None = None) -> S:
+    """Checks the values, which override those in the config file."""
+    from_file = read_config(config) if config else {}
+    try:
+        return kind.model_validate(from_file | values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = [str(part) for part in problem["loc"]]
+        cause = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            cause = f"no such setting; {suggest(where[-1], (Quota if len(where) > 1 else kind).model_fields)}"
+        file = [str(config)] if where and where[0] in from_file.keys() - values.keys() else []
+        raise BoxplaceError(": ".join(filter(None, [*file, ".".join(where), cause]))) from None

@@ -1,0 +1,1 @@
+"""The Zarr format that holds a run's output."""

@@ -1,0 +1,1 @@
+"""A procedural dataset in nuScenes format, with exact truth."""

@@ -1,0 +1,104 @@
+"""One moment of the town, as its cameras and its lidar record it."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from boxplace.arrays import Floats, Ints, Pixels
+from boxplace.geometry.cameras import Camera
+from boxplace.geometry.poses import Pose
+from boxplace.meshes.caster import RayCaster
+from boxplace.meshes.mesh import Material, Mesh
+from boxplace.town.layout import HALF_ROAD_M, PAVEMENT_M, Layout, from_centre_line_m
+from boxplace.town.sensors import LIDAR_RANGE_M, lidar_beams
+from boxplace.town.traffic import Vehicle
+
+# Paint, walls and ground take their colour from elsewhere.
+COLOURS = np.zeros((len(Material), 3), np.float32)
+COLOURS[Material.GLASS] = 0.12, 0.17, 0.23
+COLOURS[Material.RUBBER] = 0.07, 0.07, 0.08
+COLOURS[Material.METAL] = 0.68, 0.69, 0.72
+COLOURS[Material.HEADLAMP] = 1.0, 0.98, 0.82
+COLOURS[Material.TAIL_LAMP] = 0.95, 0.06, 0.05
+COLOURS[Material.PANEL] = 0.88, 0.88, 0.85
+COLOURS[Material.LEAVES] = 0.22, 0.45, 0.2
+_HORIZON, _ZENITH = np.array([[0.82, 0.87, 0.93], [0.36, 0.56, 0.88]], np.float32)
+_SHADE = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class Weather:
+    towards_sun: Floats
+    asphalt: float
+    wall_colours: Floats
+
+    @classmethod
+    def draw(cls, layout: Layout, rng: np.random.Generator) -> "Weather":
+        sun = np.append(rng.uniform(-0.25, 0.25, 2), 1)
+        walls = rng.uniform(0.55, 0.85, (len(layout.structures), 1)) + rng.uniform(
+            -0.1, 0.1, (len(layout.structures), 3)
+        )
+        return cls(sun / np.linalg.norm(sun), rng.uniform(0.3, 0.46), walls)
+
+
+def daylight(mesh: Mesh, towards_sun: Floats) -> Floats:
+    """How bright each face is in the open. Lamps shine by themselves."""
+    light = 0.74 + 0.26 * (mesh.normals @ towards_sun) + 0.06 * mesh.normals[:, 0]
+    return np.where(np.isin(mesh.materials, [Material.HEADLAMP, Material.TAIL_LAMP]), 1.0, light)
+
+
+class Stage:
+    def __init__(self, layout: Layout, weather: Weather, vehicles: list[Vehicle], time_s: float) -> None:
+        self.layout, self.weather = layout, weather
+        parts = [vehicle.shape.fitted(vehicle.box(time_s)) for vehicle in vehicles] + layout.structures
+        self.mesh = Mesh.join(parts)
+        self.caster = RayCaster(self.mesh)
+        owner = np.repeat(np.arange(len(parts)), [len(part.materials) for part in parts])
+        self.vehicle_numbers = np.where(owner < len(vehicles), owner + 1, 0)
+        own_colours = np.vstack([*(vehicle.colour for vehicle in vehicles), weather.wall_colours])[owner]
+        painted = np.isin(self.mesh.materials, [Material.PAINT, Material.WALL])[:, None]
+        light = daylight(self.mesh, weather.towards_sun)[:, None]
+        self.face_colours = (np.where(painted, own_colours, COLOURS[self.mesh.materials]) * light).astype(np.float32)
+
+    def photograph(self, camera: Camera) -> tuple[Pixels, Ints]:
+        """The picture, and at each pixel the number of the vehicle seen there, from 1."""
+        shape = camera.height_px, camera.width_px
+        rays = camera.rays(camera.window.pixels().reshape(-1, 2)).astype(np.float32)
+        faces, depth_m = self.caster.cast(camera.position_m, rays)
+        materials = np.where(faces >= 0, self.mesh.materials[faces], -1)
+        colours = self.face_colours[faces]
+        position_m = camera.position_m.astype(np.float32)
+        for material, shade in ((Material.GROUND, self._shade_ground), (Material.WALL, self._shade_walls)):
+            hit = np.flatnonzero(materials == material)
+            colours[hit] = shade(position_m + rays[hit] * depth_m[hit, None], colours[hit])
+        sky = _HORIZON + np.clip(2.5 * rays[:, 2:], 0, 1) * (_ZENITH - _HORIZON)
+        colours += (1 - np.exp(-depth_m / 500))[:, None] * (sky - colours)
+        # A lens's softness, which also takes the steps out of the edges.
+        picture = cv2.GaussianBlur(colours.reshape(*shape, 3), (3, 3), 0.6)
+        numbers = np.where(faces >= 0, self.vehicle_numbers[faces], 0).reshape(shape)
+        return cv2.convertScaleAbs(picture, alpha=255), numbers
+
+    def scan(self, world_from_lidar: Pose, rng: np.random.Generator) -> Floats:
+        """Rows of x, y, z, intensity and ring, in the lidar's frame."""
+        beams, rings = lidar_beams()
+        faces, range_m = self.caster.cast(world_from_lidar.translation_m, beams @ world_from_lidar.rotation.T)
+        hit = range_m < LIDAR_RANGE_M
+        points_m = beams[hit] * (range_m[hit] + rng.normal(0, 0.01, hit.sum()))[:, None]
+        intensity = np.round(8 + 50 * self.face_colours[faces[hit]].mean(1))
+        return np.column_stack([points_m, intensity, rings[hit]]).astype(np.float32)
+
+    def _shade_ground(self, points_m: Floats, _: Floats) -> Floats:
+        x_m, y_m = points_m[:, 0], points_m[:, 1]
+        from_x_m, from_y_m = from_centre_line_m(x_m), from_centre_line_m(y_m)
+        across_m, along_m = np.minimum(from_x_m, from_y_m), np.maximum(from_x_m, from_y_m)
+        dashed = (np.abs(across_m - HALF_ROAD_M / 2) < 0.07) & (along_m % 6 < 2.5)
+        marked = (along_m > HALF_ROAD_M + 2) & ((across_m < 0.09) | dashed)
+        kinds = np.select([marked, self.layout.drivable(x_m, y_m), across_m < HALF_ROAD_M + PAVEMENT_M], [0, 1, 2], 3)
+        palette = np.array([[0.85] * 3, [self.weather.asphalt] * 3, [0.66, 0.64, 0.6], [0.36, 0.5, 0.28]], np.float32)
+        blockers, _ = self.caster.cast(points_m + np.array([0, 0, 0.02]), self.weather.towards_sun)
+        return np.asarray(palette[kinds] * np.where(blockers >= 0, _SHADE, 1)[:, None])
+
+    def _shade_walls(self, points_m: Floats, colours: Floats) -> Floats:
+        window = ((points_m[:, 0] + points_m[:, 1]) % 3 < 1.5) & (points_m[:, 2] % 3.2 > 1.6)
+        return np.where(window[:, None], 0.35 * colours + COLOURS[Material.GLASS], colours)

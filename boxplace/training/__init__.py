@@ -1,0 +1,1 @@
+"""Trains the box-conditioned inpainting model."""

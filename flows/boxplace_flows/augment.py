@@ -1,0 +1,109 @@
+"""The flow `augment-nuscenes`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from rich.filesize import decimal
+
+from boxplace.augmenting.job import Job, open_store, plan_job
+from boxplace.augmenting.rehearsal import forecast
+from boxplace.augmenting.validation import validate_store
+from boxplace.edits.types import Shard
+from boxplace.errors import BoxplaceError
+from boxplace.export.nuscenes import check_destination, export_nuscenes
+from boxplace.progress import Progress, clock, log
+from boxplace.report.before_after import before_and_after
+from boxplace.report.outcome import Outcome
+from boxplace.settings import AugmentSettings, make_settings
+from boxplace.store.store import Store
+from boxplace_flows.declaring import settings_flow
+from boxplace_flows.defaults import with_dataset, with_output
+from boxplace_tasks.cluster import dask_workers
+from boxplace_tasks.steps import augment_shard, rehearse_shard
+from boxplace_tasks.tracking import Run, tracked
+
+
+@settings_flow("augment-nuscenes", AugmentSettings)
+def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
+    """Puts vehicles into a dataset's frames and stores them, with their labels, behind the gate."""
+    values = with_output(with_dataset(values, config, model="BOXPLACE_MODEL"), config, "store")
+    settings = make_settings(AugmentSettings, values, config)
+    job, shards = plan_job(settings)
+    if settings.export:
+        check_destination(settings.export, settings.dataroot)
+    if settings.dry_run:
+        _rehearse(job, shards)
+        return ""
+    with tracked("augment", settings) as run:
+        store = open_store(job, shards)
+        _fill(job, store, shards, run)
+        _account(job, store, run)
+        log.info(f"Validated {validate_store(store.path):,} edits. The store is in {settings.store}")
+    if settings.export:
+        for variant in store.variants:
+            export_nuscenes(
+                store.path, settings.export / variant if len(store.variants) > 1 else settings.export, variant
+            )
+    return str(settings.store)
+
+
+def _fill(job: Job, store: Store, shards: list[Shard], run: Run) -> None:
+    # The largest go first, so that no worker is left alone with one at the end.
+    pending = sorted((shard for shard in shards if not store.has(shard.key)), key=lambda shard: -len(shard.slots))
+    if len(pending) < len(shards):
+        log.info(f"Resuming: {len(shards) - len(pending):,} of {len(shards):,} shards are done.")
+    if not pending:
+        return
+    started_s = time.monotonic()
+    with dask_workers(job.settings, len(pending)) as workers:
+        progress = Progress("Augmenting", sum(len(shard.slots) for shard in pending), "edits")
+        workers.map(augment_shard, [{"job": job, "part": shard} for shard in pending], progress)
+    made = sum(len(store.table(shard.key, "edits")) for shard in pending)
+    summaries = [store.summary(shard.key) for shard in pending]
+    run.metrics(
+        {
+            "edits_per_second": made / (time.monotonic() - started_s),
+            "worker_seconds": sum(summary.working_s for summary in summaries),
+            "segmenting_seconds": sum(summary.segmenting_s for summary in summaries),
+            "worker_peak_memory_bytes": max(summary.peak_memory_bytes for summary in summaries),
+        }
+    )
+
+
+def _account(job: Job, store: Store, run: Run) -> None:
+    outcome = Outcome.of_store(store)
+    run.parameters({"source_fingerprint": job.dataset.fingerprint, "generator_digest": job.generator.digest})
+    run.metrics(outcome.counts() | {f"rejected/{reason}": draws for reason, draws in outcome.reasons.items()})
+    _tell(job, outcome, "Made")
+    run.picture("before-and-after.png", before_and_after(store, job.dataset))
+
+
+def _rehearse(job: Job, shards: list[Shard]) -> None:
+    with dask_workers(job.settings, len(shards)) as workers:
+        count = len(workers)
+        calls = [{"job": job, "part": shard, "trial": number < count} for number, shard in enumerate(shards)]
+        parts = workers.map(
+            rehearse_shard, calls, Progress("Planning", sum(len(shard.slots) for shard in shards), "edits")
+        )
+    _tell(job, Outcome.of_parts([(part.edits, part.rejects, part.summary) for part in parts]), "Would make")
+    seconds, store_bytes, picture_bytes = forecast(parts, count)
+    log.info(
+        f"Expect about {clock(seconds)} of work on {count} workers, {decimal(round(store_bytes))} for the store "
+        f"and {decimal(round(picture_bytes))} for the export's edited pictures. Nothing was stored."
+    )
+
+
+def _tell(job: Job, outcome: Outcome, verb: str) -> None:
+    for line in outcome.problems(job.settings.plan):
+        log.warning(line)
+    counts = outcome.counts()
+    if not counts["edits"]:
+        cause = outcome.bad_frames[0] if outcome.bad_frames else f"most often: {next(iter(outcome.reasons))}"
+        raise BoxplaceError(f"{job.settings.plan or job.settings.dataroot}: no edit could be made ({cause})")
+    log.info(
+        f"{verb} {counts['edits']:,} of {counts['edits'] + counts['shortfall']:,} edits in {counts['edited_frames']:,} frames; "
+        f"{counts['skipped_frames']:,} frames skipped, {counts['rejected_draws']:,} draws declined."
+    )
+    for line in outcome.coverage():
+        log.info(f"  {line}")

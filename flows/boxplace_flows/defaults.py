@@ -1,0 +1,39 @@
+"""What a deployment works on when its parameters do not say."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from boxplace.files import digest, home
+from boxplace.progress import log
+from boxplace.settings import read_config
+from boxplace.town.writer import write_town
+
+OUTPUT_FOLDER = Path("boxplace-output")
+_TOWN_SCENES, _TOWN_FRAMES = 4, 10
+
+
+def with_dataset(values: dict[str, Any], config: Path | None, **configured: str) -> dict[str, Any]:
+    """The configured dataset, or else the town. `configured` names more settings' variables that go with it."""
+    given = (read_config(config) if config else {}) | values
+    if "dataroot" in given:
+        return values
+    if os.environ.get("BOXPLACE_DATAROOT"):
+        variables = {"dataroot": "BOXPLACE_DATAROOT"} | configured
+        return {
+            key: os.environ[name] for key, name in variables.items() if os.environ.get(name) and key not in given
+        } | values
+    town = home() / "town"
+    log.info(f"No dataroot is given and BOXPLACE_DATAROOT is not set: using the town, in {town}")
+    if not town.exists():
+        write_town(town, _TOWN_SCENES, _TOWN_FRAMES)
+    return {"dataroot": town} | values
+
+
+def with_output(values: dict[str, Any], config: Path | None, setting: str) -> dict[str, Any]:
+    """Names the output after the parameters, so that the same ones resume it."""
+    given = (read_config(config) if config else {}) | values
+    if setting in given:
+        return values
+    key = digest({name: str(value) for name, value in given.items() if name not in ("workers", "scheduler")})
+    return {setting: (OUTPUT_FOLDER / f"{setting}-{key[:8]}").resolve()} | values

@@ -1,0 +1,31 @@
+"""The whole path on the town, offline."""
+
+from pathlib import Path
+
+from PIL import Image
+
+from boxplace.export.source import source_of
+from boxplace.files import refuse_occupied
+from boxplace.models.card import TOWN_MODEL
+from boxplace.progress import log
+from boxplace.report.before_after import before_and_after
+from boxplace.store.store import Store
+from boxplace.town.writer import write_town
+from boxplace_flows.launching import run_flow
+
+EDITS = 24
+
+
+def run_demo(out: Path) -> Path:
+    """Each run gets a folder of its own, so that none overwrites another."""
+    if not (out / "run-1").is_dir():
+        refuse_occupied(out, "demo")
+    folder = next(path for number in range(1, 10**6) if not (path := out / f"run-{number}").exists())
+    town, store, picture = folder / "town", folder / "store", folder / "before-and-after.png"
+    log.info(f"Writing the town to {town}")
+    write_town(town)
+    run_flow("prepare.prepare_nuscenes", {"dataroot": town})
+    values = {"dataroot": town, "store": store, "model": TOWN_MODEL, "export": folder / "export"}
+    run_flow("augment.augment_nuscenes", values | {"edits": EDITS, "headings": "uniform", "max_range_m": 25})
+    Image.fromarray(before_and_after(Store(store), source_of(Store(store)))).save(picture)
+    return picture

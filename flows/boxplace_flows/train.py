@@ -1,0 +1,26 @@
+"""The flow `train-model`."""
+
+from pathlib import Path
+from typing import Any
+
+from boxplace.datasets.nuscenes.tables import find_tables
+from boxplace.progress import log
+from boxplace.settings import TrainSettings, make_settings
+from boxplace.training.loop import Trainer, check_destination
+from boxplace_flows.declaring import settings_flow
+from boxplace_flows.defaults import with_dataset, with_output
+from boxplace_flows.prepare import prepare
+from boxplace_tasks.tracking import tracked
+
+
+@settings_flow("train-model", TrainSettings)
+def train_model(values: dict[str, Any], config: Path | None) -> str:
+    """Prepares a dataset and trains the box-conditioned inpainting model on it."""
+    settings = make_settings(TrainSettings, with_output(with_dataset(values, config), config, "model"), config)
+    find_tables(settings.dataroot, settings.version)
+    check_destination(settings)
+    with tracked("train", settings) as run:
+        scenes, crop_files = prepare(settings)
+        card = Trainer(settings, crop_files, scenes).run(run)
+    log.info(f"Trained {card.trained_steps:,} steps on {', '.join(card.classes)}. The model is in {settings.model}")
+    return str(settings.model)

@@ -1,0 +1,113 @@
+"""Runs Prefect tasks on Dask workers, and follows their progress."""
+
+import logging
+import os
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import dask.config
+import distributed
+from dask.system import CPU_COUNT
+from prefect import Task
+from prefect_dask import DaskTaskRunner
+
+from boxplace.errors import BoxplaceError
+from boxplace.progress import Progress
+from boxplace.settings import PrepareSettings
+from boxplace_tasks.failures import result_of
+
+MAX_DEFAULT_WORKERS = 4
+
+
+def reporter(topic: str) -> Callable[[int], None]:
+    """For a task to say how much more it has done."""
+    worker = distributed.get_worker()
+    return lambda amount: worker.log_event(topic, amount)
+
+
+class Workers:
+    def __init__(self, runner: DaskTaskRunner) -> None:
+        self._runner = runner
+
+    def __len__(self) -> int:
+        return max(len(self._runner.client.nthreads()), 1)
+
+    def map(self, task: Task[..., Any], calls: Sequence[dict[str, Any]], progress: Progress) -> list[Any]:
+        """The results in the calls' order. Each call also gets a `topic` for its reporter."""
+        topic, amounts = f"boxplace-{uuid.uuid4().hex}", list[int]()
+        self._runner.client.subscribe_topic(topic, lambda event: amounts.append(event[1]))
+        futures = [self._runner.submit(task, call | {"topic": topic}).wrapped_future for call in calls]
+        results, waiting = {}, set(futures)
+        while waiting:
+            with suppress(TimeoutError):
+                done, waiting = distributed.wait(waiting, timeout=2, return_when="FIRST_COMPLETED")
+                results |= {future: result_of(future.result()) for future in done}
+            while amounts:
+                progress.advance(amounts.pop())
+        return [results[future] for future in futures]
+
+
+class _OwnGpu(distributed.WorkerPlugin):  # type: ignore[misc]
+    def __init__(self, gpus: list[str]) -> None:
+        self.gpus = gpus
+
+    def setup(self, worker: distributed.Worker) -> None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus[int(str(worker.name)) % len(self.gpus)]
+
+
+@contextmanager
+def dask_workers(settings: PrepareSettings, tasks: int) -> Iterator[Workers]:
+    with ExitStack() as stack:
+        gpus = [] if settings.scheduler else _gpus()
+        count = settings.workers or len(gpus) or min(CPU_COUNT, MAX_DEFAULT_WORKERS)
+        address = settings.scheduler or stack.enter_context(_local_cluster(min(count, tasks))).scheduler_address
+        runner = stack.enter_context(DaskTaskRunner(address=address))
+        try:
+            client = runner.client
+        except (OSError, ValueError) as error:
+            raise BoxplaceError(f"{address}: no Dask scheduler answers there ({error})") from None
+        if gpus:
+            client.register_plugin(_OwnGpu(gpus))
+        yield Workers(runner)
+
+
+def _gpus() -> list[str]:
+    import torch
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    return visible.split(",")[:count] if visible else [str(number) for number in range(count)]
+
+
+@contextmanager
+def _local_cluster(workers: int) -> Iterator[distributed.LocalCluster]:
+    environment = {
+        **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), max(CPU_COUNT // workers, 1)),
+        "OPENBLAS_NUM_THREADS": 1,
+        # By default Dask has glibc hand memory back at once, and each tensor then faults its pages in afresh.
+        **dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), 1 << 28),
+    }
+    before = dict(os.environ)
+    try:
+        with (
+            dask.config.set(
+                {"distributed.nanny.pre-spawn-environ": environment, "distributed.worker.profile.enabled": False}
+            ),
+            distributed.LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+                memory_limit=0,  # A model is no data that Dask could spill.
+                silence_logs=logging.CRITICAL,
+            ) as cluster,
+        ):
+            yield cluster
+    finally:
+        # Dask sets the workers' variables in this process too, where they would hold training to one thread.
+        for name in environment:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -1,0 +1,30 @@
+"""Bad input fails a run with its message alone. Only a fault of ours gets a traceback."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+from prefect.states import Failed, State
+
+from boxplace.errors import BoxplaceError, explained
+
+P = ParamSpec("P")
+_STATE_NAME = "Refused"
+
+
+def failing_plainly(function: Callable[P, Any]) -> Callable[P, Any]:
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Any:
+        try:
+            with explained():
+                return function(*args, **kwargs)
+        except BoxplaceError as error:
+            return Failed(name=_STATE_NAME, message=str(error))
+
+    return wrapper
+
+
+def result_of(state: State[Any]) -> Any:
+    if state.name == _STATE_NAME:
+        raise BoxplaceError(state.message)
+    return state.result()

@@ -57,7 +57,16 @@ class Inpainter(torch.nn.Module):
         outside = self.codec.encode(batch.pictures * (1 - batch.masks))
         return torch.cat([functional.interpolate(batch.masks, outside.shape[2:]), outside], 1)
 
+    def noise(self, context: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
+        """Drawn on the CPU, one generator per example, so that neither the device nor the batch changes it."""
+        shape = (self.unet.config.out_channels, *context.shape[2:])
+        return torch.stack([torch.randn(shape, generator=generator) for generator in generators]).to(self.device)
+
     def forward(self, noisy: Tensor, timesteps: Tensor, context: Tensor, box_maps: Tensor, prompts: Tensor) -> Tensor:
+        if self.card.patch_px:
+            # A small net takes long to learn to ignore noise, so it sees its input only as far as that holds signal.
+            signal = self.scheduler.alphas_cumprod.to(self.device)[timesteps].sqrt().view(-1, 1, 1, 1)
+            noisy = noisy * signal * functional.max_pool2d(context[:, :1], 3, 1, 1)
         inputs = torch.cat([noisy, context], 1).contiguous(memory_format=torch.channels_last)
         text = self.prompt_table[prompts]
         down, middle = self.controlnet(inputs, timesteps, text, box_maps, return_dict=False)

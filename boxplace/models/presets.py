@@ -22,10 +22,12 @@ class Preset:
     steps: int
     batch: int
     learning_rate: float
+    muon: bool
     warmup_steps: int
     decays: bool  # The learning rate falls to zero over the run.
     prompt_dropout: float
     mirrors: bool
+    noise_exponent: float  # Under 1 favours heavy noise, where only the box map says what to paint.
     outside_weight: float  # Of the loss outside the mask, whose pixels are never used.
     ema_decay: float
     saved_dtype: torch.dtype
@@ -44,22 +46,23 @@ def _small(classes: tuple[str, ...], base: str | None) -> Inpainter:
         up_block_types=("UpBlock2D",) * 3,
         layers_per_block=1,
         norm_num_groups=8,
+        resnet_time_scale_shift="scale_shift",
         cross_attention_dim=text_width,
         attention_head_dim=4,
         use_linear_projection=True,
     )
     controlnet = ControlNetModel.from_unet(unet, conditioning_embedding_out_channels=(8, 16, 32))
-    # Zero convolutions protect a pretrained UNet. From scratch they only hold the box map back.
-    for layer in (
-        controlnet.controlnet_cond_embedding.conv_out,
-        *controlnet.controlnet_down_blocks,
-        controlnet.controlnet_mid_block,
-    ):
+    # Zero convolutions protect a pretrained UNet. From scratch they, and torch's shrinking default weights, only
+    # hold the box map back.
+    for layer in (*controlnet.controlnet_down_blocks, controlnet.controlnet_mid_block):
         layer.reset_parameters()
+    for layer in controlnet.controlnet_cond_embedding.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
     # A net narrower than its patches cannot pass noise through, so it predicts the picture. In pixels a vehicle's
     # colour is settled under heavy noise, where the linear schedule spends a third of its steps.
     scheduler = DDIMScheduler(beta_schedule="linear", prediction_type="sample", timestep_spacing="trailing")
-    card = ModelCard(preset="small", side_px=128, patch_px=patch_px, classes=classes, sampling_steps=20, guidance=1)
+    card = ModelCard(preset="small", side_px=96, patch_px=patch_px, classes=classes, sampling_steps=10, guidance=1)
     return Inpainter(
         card, unet, controlnet, PatchCodec(patch_px), scheduler, torch.randn(1 + len(classes), 1, text_width)
     )
@@ -96,14 +99,16 @@ def _sd2(classes: tuple[str, ...], base: str | None) -> Inpainter:
 PRESETS = {
     "small": Preset(
         _small,
-        steps=8000,
+        steps=6000,
         batch=16,
-        learning_rate=1.5e-3,
-        warmup_steps=100,
+        learning_rate=4e-3,
+        muon=True,
+        warmup_steps=30,
         decays=True,
         prompt_dropout=0,
         mirrors=True,
-        outside_weight=0.1,
+        noise_exponent=0.6,
+        outside_weight=0.01,
         ema_decay=0.99,
         saved_dtype=torch.float16,
     ),
@@ -112,10 +117,12 @@ PRESETS = {
         steps=300_000,
         batch=4,
         learning_rate=1e-5,
+        muon=False,
         warmup_steps=500,
         decays=False,
         prompt_dropout=0.5,
         mirrors=False,
+        noise_exponent=1,
         outside_weight=1,
         ema_decay=0.9999,
         saved_dtype=torch.float32,

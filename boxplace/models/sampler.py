@@ -19,9 +19,7 @@ def sample(model: Inpainter, examples: Sequence[Example], seeds: Sequence[int], 
     scheduler.set_timesteps(steps or model.card.sampling_steps, device=model.device)
     with fast_precision(model.device):
         context = model.context(batch)
-        shape = (model.unet.config.out_channels, *context.shape[2:])
-        latents = torch.stack([torch.randn(shape, generator=torch.Generator().manual_seed(seed)) for seed in seeds])
-        latents = latents.to(model.device)
+        latents = model.noise(context, [torch.Generator().manual_seed(seed) for seed in seeds])
         for timestep in scheduler.timesteps:
             prediction = model(latents, timestep, context, batch.box_maps, batch.prompts)
             if guidance != 1:

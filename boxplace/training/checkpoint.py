@@ -10,6 +10,7 @@ from torch import Tensor
 
 from boxplace.errors import BoxplaceError
 from boxplace.files import staged
+from boxplace.training.optimiser import Optimiser
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 
@@ -19,14 +20,14 @@ class TrainingState:
     identity: str  # A digest of the data and the settings.
     weights: list[Tensor]
     averages: list[Tensor]
-    optimiser: torch.optim.Optimizer
+    optimiser: Optimiser
     step: int = 0
     trained_s: float = 0.0
 
     def save(self, path: Path) -> None:
         tensors = {}
         for number, (weight, average) in enumerate(zip(self.weights, self.averages, strict=True)):
-            parts = {"weight": weight, "average": average, **self.optimiser.state[weight]}
+            parts = {"weight": weight, "average": average, **self.optimiser.moments(self.optimiser.slots[number])}
             tensors |= {f"{number}.{name}": tensor.detach().cpu().contiguous() for name, tensor in parts.items()}
         with staged(path) as draft:
             save_file(
@@ -46,9 +47,10 @@ class TrainingState:
                     if part in ("weight", "average"):
                         (weight if part == "weight" else self.averages[int(number)]).copy_(tensor)
                     else:
+                        slot = self.optimiser.slots[int(number)]
                         # The fused optimiser needs its moments in their weight's memory layout.
-                        moment = torch.empty_like(weight).copy_(tensor) if tensor.ndim else tensor.to(weight.device)
-                        self.optimiser.state[weight][part] = moment
+                        moment = torch.empty_like(slot).copy_(tensor) if tensor.ndim else tensor.to(slot.device)
+                        self.optimiser.moments(slot)[part] = moment
         except SafetensorError as error:
             raise BoxplaceError(f"{path}: damaged checkpoint ({error}); delete it to train from the start") from None
         self.step, self.trained_s = int(facts["step"]), float(facts["trained_s"])

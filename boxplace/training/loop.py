@@ -29,6 +29,7 @@ from boxplace.progress import Progress, log
 from boxplace.settings import TrainSettings
 from boxplace.training.checkpoint import CHECKPOINT_FILE, TrainingState
 from boxplace.training.data import Batches, Crops
+from boxplace.training.optimiser import Optimiser
 
 CHECKPOINT_INTERVAL_S = 300.0
 LOG_STEPS = 50
@@ -65,8 +66,8 @@ class Trainer:
         )
         self.model.to(self.accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         weights: list[Tensor] = [weight for weight in self.model.parameters() if weight.requires_grad]
-        optimiser = torch.optim.AdamW(weights, weight_decay=0.01, fused=True)
-        self.network, self.optimiser = self.accelerator.prepare(self.model, optimiser)
+        optimiser = Optimiser(weights, self.preset.muon)
+        self.network = self.accelerator.prepare(self.model)
         self.ema = EMAModel(weights, decay=self.preset.ema_decay, foreach=True)
         identity = digest([file.name for file in crop_files], settings.preset, settings.base, settings.seed)
         self.state = TrainingState(identity, weights, self.ema.shadow_params, optimiser)
@@ -111,7 +112,7 @@ class Trainer:
     def _step(self, batch: Batch) -> float:
         preset, step = self.preset, self.state.step
         decay = (1 + math.cos(math.pi * self.share_done)) / 2 if preset.decays else 1
-        self.optimiser.param_groups[0]["lr"] = preset.learning_rate * min((step + 1) / preset.warmup_steps, 1) * decay
+        learning_rate = preset.learning_rate * min((step + 1) / preset.warmup_steps, 1) * decay
         noise = torch.Generator().manual_seed(int(digest(self.settings.seed, step)[:15], 16))
         loss = self._loss(batch, noise)
         if not loss.isfinite():
@@ -120,8 +121,7 @@ class Trainer:
             )
         self.accelerator.backward(loss)
         self.accelerator.clip_grad_norm_(self.state.weights, 1.0)
-        self.optimiser.step()
-        self.optimiser.zero_grad()
+        self.state.optimiser.step(learning_rate)
         self.ema.step(self.state.weights)
         return loss.item()
 
@@ -129,10 +129,10 @@ class Trainer:
         model, scheduler = self.model, self.model.scheduler
         with torch.no_grad():
             clean, context = model.codec.encode(batch.pictures), model.context(batch)
-        noise = torch.randn(clean.shape, generator=generator).to(model.device)
-        timesteps = torch.randint(scheduler.config.num_train_timesteps, (len(clean),), generator=generator).to(
-            model.device
-        )
+        noise = model.noise(context, [generator] * len(clean))
+        levels = torch.rand(len(clean), generator=generator) ** self.preset.noise_exponent
+        count = scheduler.config.num_train_timesteps
+        timesteps = (levels * count).long().clamp(max=count - 1).to(model.device)
         velocity = scheduler.get_velocity(clean, noise, timesteps)
         target = {"epsilon": noise, "sample": clean, "v_prediction": velocity}[scheduler.config.prediction_type]
         prediction = self.network(

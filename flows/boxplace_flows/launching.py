@@ -1,6 +1,7 @@
 """Runs a flow from the command line: on the configured Prefect server, or else on a temporary one."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import Any
 
@@ -19,15 +20,15 @@ def run_flow(entry: str, values: dict[str, Any]) -> Any:
     from boxplace_tasks.failures import result_of
 
     module, name = entry.split(".")
-    url = PREFECT_API_URL.value()
-    if not url:
-        # Started here and named in the settings, or each Dask worker would start a server of its own.
-        server = SubprocessASGIServer()
-        server.start()
-        url = server.api_url
-    with temporary_settings({PREFECT_API_URL: url}):
+    # Without a URL in the settings, each Dask worker would start a temporary server of its own.
+    server = None if PREFECT_API_URL.value() else SubprocessASGIServer()
+    with ThreadPoolExecutor() as pool:  # The server and the imports each take seconds.
+        starting = pool.submit(server.start) if server else None
+        flow = getattr(import_module(f"{__package__}.{module}"), name)
+        if starting:
+            starting.result()
+    with temporary_settings({PREFECT_API_URL: server.api_url} if server else {}):
         with get_client(sync_client=True) as client:
             if client.api_healthcheck():
                 raise BoxplaceError("no Prefect server answers at PREFECT_API_URL; start it, or unset that setting")
-        flow = getattr(import_module(f"{__package__}.{module}"), name)
         return result_of(flow(**values, return_state=True))

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dask.config
@@ -19,6 +20,7 @@ from boxplace.settings import PrepareSettings
 from boxplace_tasks.failures import result_of
 
 MAX_DEFAULT_WORKERS = 4
+_POLL_S = 0.1
 
 
 def reporter(topic: str) -> Callable[[int], None]:
@@ -39,14 +41,22 @@ class Workers:
         topic, amounts = f"boxplace-{uuid.uuid4().hex}", list[int]()
         self._runner.client.subscribe_topic(topic, lambda event: amounts.append(event[1]))
         futures = [self._runner.submit(task, call | {"topic": topic}).wrapped_future for call in calls]
-        results, waiting = {}, set(futures)
-        while waiting:
-            with suppress(TimeoutError):
-                done, waiting = distributed.wait(waiting, timeout=2, return_when="FIRST_COMPLETED")
-                results |= {future: result_of(future.result()) for future in done}
+        results: dict[int, Any] = {}
+        while len(results) < len(futures):
+            time.sleep(_POLL_S)
+            for number, future in enumerate(futures):
+                if number not in results and future.done():
+                    results[number] = _result(future)
             while amounts:
                 progress.advance(amounts.pop())
-        return [results[future] for future in futures]
+        return [results[number] for number in range(len(futures))]
+
+
+def _result(future: distributed.Future[Any]) -> Any:
+    try:
+        return result_of(future.result())
+    except distributed.KilledWorker:
+        raise BoxplaceError("workers keep dying, perhaps for lack of memory; run it again with fewer") from None
 
 
 class _OwnGpu(distributed.WorkerPlugin):  # type: ignore[misc]
@@ -59,6 +69,7 @@ class _OwnGpu(distributed.WorkerPlugin):  # type: ignore[misc]
 
 @contextmanager
 def dask_workers(settings: PrepareSettings, tasks: int) -> Iterator[Workers]:
+    logging.getLogger("distributed").setLevel(logging.ERROR)
     with ExitStack() as stack:
         gpus = [] if settings.scheduler else _gpus()
         count = settings.workers or len(gpus) or min(CPU_COUNT, MAX_DEFAULT_WORKERS)

@@ -13,7 +13,21 @@ from boxplace.geometry.poses import Pose
 T = TypeVar("T")
 Triple = tuple[float, float, float]
 Wxyz = tuple[float, float, float, float]
-TABLES = ["attribute", "calibrated_sensor", "category", "ego_pose", "instance", "log", "map", "sample", "sample_annotation", "sample_data", "scene", "sensor", "visibility"]
+TABLES = [
+    "attribute",
+    "calibrated_sensor",
+    "category",
+    "ego_pose",
+    "instance",
+    "log",
+    "map",
+    "sample",
+    "sample_annotation",
+    "sample_data",
+    "scene",
+    "sensor",
+    "visibility",
+]
 
 
 class Row(msgspec.Struct, gc=False):

@@ -4,7 +4,7 @@ PREFECT_PORT ?= 4200
 MLFLOW_PORT ?= 5000
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint up install town-model
+.PHONY: demo test lint up docs install town-model
 
 demo: install
 	$(BIN)/boxplace demo
@@ -20,6 +20,9 @@ lint: install
 
 up: install
 	@exec $(BIN)/python infra/up.py --prefect-port $(PREFECT_PORT) --mlflow-port $(MLFLOW_PORT)
+
+docs: install
+	$(BIN)/python infra/settings_page.py > docs/settings.md
 
 install: $(VENV)/installed
 

@@ -81,9 +81,8 @@ def failures(shards: Iterable[pd.DataFrame]) -> list[str]:
             if not result.success:
                 config, facts = result.expectation_config, result.result
                 examples = ", ".join(rows["edit_id"].iloc[facts.get("partial_unexpected_index_list", [])[:3]])
-                found.append(
-                    f"{config.kwargs['column']} fails {config.type} in {facts.get('unexpected_count')} rows ({examples})"
-                )
+                count = facts.get("unexpected_count")
+                found.append(f"{config.kwargs['column']} fails {config.type} in {count} rows ({examples})")
     return found
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from boxplace.arrays import Floats, Pixels
 from boxplace.errors import BadFrameError
@@ -75,7 +75,7 @@ class Picture:
                 if image.size != (size := (self.camera.width_px, self.camera.height_px)):
                     raise BadFrameError(f"{self.path}: its size is {image.size}, but the tables say {size}")
                 yield image
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise BadFrameError(f"{self.path}: unreadable image (not a known picture format)") from None
         except OSError as error:
             raise BadFrameError(f"{self.path}: unreadable image ({error.strerror or error})") from None

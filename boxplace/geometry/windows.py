@@ -51,7 +51,7 @@ class Window:
     def pixels(self) -> Floats:
         """The coordinates of each pixel: rows x columns x 2."""
         columns, rows = np.arange(self.width) + self.left, np.arange(self.height) + self.top
-        return np.stack(np.meshgrid(columns, rows), -1).astype(float)
+        return np.asarray(np.stack(np.meshgrid(columns, rows), -1), float)
 
     def fill(self, convex: shapely.Polygon) -> Mask:
         mask = np.zeros((self.height, self.width), np.uint8)

@@ -164,7 +164,7 @@ def _write_arrays(group: zarr.Group, arrays: dict[str, Floats], columns: dict[st
     for name, values in arrays.items():
         chunks = (min(max(len(values), 1), _CHUNK_ROWS), values.shape[1])
         dtype = str if values.dtype == object else values.dtype
-        attributes = {"columns": columns[name]}
+        attributes: dict[str, Any] = {"columns": columns[name]}
         array = group.create_array(name, shape=values.shape, dtype=dtype, chunks=chunks, attributes=attributes)
         # Zarr writes text in memory order, which scrambles the column-major arrays that pandas gives.
         array[...] = np.ascontiguousarray(values)

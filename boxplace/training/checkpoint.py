@@ -25,7 +25,7 @@ class TrainingState:
     trained_s: float = 0.0
 
     def save(self, path: Path) -> None:
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for number, (weight, average) in enumerate(zip(self.weights, self.averages, strict=True)):
             parts = {"weight": weight, "average": average, **self.optimiser.moments(self.optimiser.slots[number])}
             tensors |= {f"{number}.{name}": tensor.detach().cpu().contiguous() for name, tensor in parts.items()}

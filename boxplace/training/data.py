@@ -49,5 +49,5 @@ class Batches(Dataset[Batch]):
             for number in rng.integers(len(self.crops), size=size)
         ]
         batch = collate(examples, self.card.classes)
-        batch.prompts[rng.random(size) < self.preset.prompt_dropout] = EMPTY_PROMPT
+        batch.prompts[(rng.random(size) < self.preset.prompt_dropout).tolist()] = EMPTY_PROMPT
         return batch

@@ -1,4 +1,4 @@
-"""The optimiser: the paper's AdamW, or Muon for the weight matrices, which a net from scratch learns far faster with."""
+"""The paper's AdamW, or Muon for the weight matrices, with which a net from scratch learns far faster."""
 
 from collections.abc import Sequence
 

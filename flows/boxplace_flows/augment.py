@@ -102,8 +102,9 @@ def _tell(job: Job, outcome: Outcome, verb: str) -> None:
         cause = outcome.bad_frames[0] if outcome.bad_frames else f"most often: {next(iter(outcome.reasons))}"
         raise BoxplaceError(f"{job.settings.plan or job.settings.dataroot}: no edit could be made ({cause})")
     log.info(
-        f"{verb} {counts['edits']:,} of {counts['edits'] + counts['shortfall']:,} edits in {counts['edited_frames']:,} frames; "
-        f"{counts['skipped_frames']:,} frames skipped, {counts['rejected_draws']:,} draws declined."
+        f"{verb} {counts['edits']:,} of {counts['edits'] + counts['shortfall']:,} edits in "
+        f"{counts['edited_frames']:,} frames; {counts['skipped_frames']:,} frames skipped, "
+        f"{counts['rejected_draws']:,} draws declined."
     )
     for line in outcome.coverage():
         log.info(f"  {line}")

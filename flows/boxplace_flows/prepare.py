@@ -32,6 +32,6 @@ def prepare(settings: PrepareSettings) -> tuple[list[SceneEntry], list[Path]]:
         log.warning(line)
     count = sum(scene.count for scene in crops)
     log.info(
-        f"Prepared {len(scenes):,} scenes: {count:,} training crops from {frames - len(skipped):,} frames, {len(skipped):,} skipped."
+        f"Prepared {len(scenes):,} scenes: {count:,} training crops from {frames:,} frames, {len(skipped):,} skipped."
     )
     return scenes, [scene.path for scene in crops]

@@ -12,7 +12,7 @@ import dask.config
 import distributed
 from dask.system import CPU_COUNT
 from prefect import Task
-from prefect_dask import DaskTaskRunner
+from prefect_dask.task_runners import DaskTaskRunner
 
 from boxplace.errors import BoxplaceError
 from boxplace.progress import Progress
@@ -59,7 +59,7 @@ def _result(future: distributed.Future[Any]) -> Any:
         raise BoxplaceError("workers keep dying, perhaps for lack of memory; run it again with fewer") from None
 
 
-class _OwnGpu(distributed.WorkerPlugin):  # type: ignore[misc]
+class _OwnGpu(distributed.WorkerPlugin):
     def __init__(self, gpus: list[str]) -> None:
         self.gpus = gpus
 

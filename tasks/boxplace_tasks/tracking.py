@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,6 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
-from mlflow.utils.time import get_current_time_millis
 from PIL import Image
 
 from boxplace.arrays import Pixels
@@ -29,7 +29,7 @@ class Run:
         self._client.log_batch(self._id, params=[Param(name, str(value)) for name, value in values.items()])
 
     def metrics(self, values: dict[str, float], step: int = 0) -> None:
-        now_ms = get_current_time_millis()
+        now_ms = time.time_ns() // 10**6
         metrics = [Metric(re.sub(r"[^\w/]+", "_", name), value, now_ms, step) for name, value in values.items()]
         self._client.log_batch(self._id, metrics=metrics)
 

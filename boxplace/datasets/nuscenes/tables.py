@@ -13,7 +13,7 @@ from boxplace.geometry.poses import Pose
 T = TypeVar("T")
 Triple = tuple[float, float, float]
 Wxyz = tuple[float, float, float, float]
-TABLES = [
+TABLES = (
     "attribute",
     "calibrated_sensor",
     "category",
@@ -27,7 +27,7 @@ TABLES = [
     "scene",
     "sensor",
     "visibility",
-]
+)
 
 
 class Row(msgspec.Struct, gc=False):

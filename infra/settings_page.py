@@ -1,0 +1,40 @@
+"""Prints docs/settings.md from the settings' own definitions."""
+
+from boxplace.settings import AugmentSettings, PrepareSettings, Quota, Settings, TrainSettings
+
+HEAD = """# Settings
+
+`make docs` writes this page from `boxplace/settings.py`.
+
+A setting has one name: `max_range_m` is a key in a `--config` YAML file and a deployment's parameter, and
+`--max-range-m` is its flag. Flags and parameters override the file. Quotas need the file.
+
+| Variable | Meaning |
+|---|---|
+| `BOXPLACE_HOME` | The folder for prepared data and the default MLflow database; by default the user's cache folder |
+| `BOXPLACE_SAM` | A hub id or folder with Segment Anything ViT-B's `model.safetensors`; by default `facebook/sam-vit-base` |
+| `BOXPLACE_DATAROOT`, `BOXPLACE_MODEL` | What a deployment uses when it is given no `dataroot` |
+| `PREFECT_API_URL`, `MLFLOW_TRACKING_URI` | Running servers, instead of a temporary one and SQLite |
+"""  # noqa: E501
+SECTIONS: dict[str, type[Settings]] = {
+    "prepare, train and augment": PrepareSettings,
+    "train": TrainSettings,
+    "augment": AugmentSettings,
+    "One quota": Quota,
+}
+
+
+def page() -> str:
+    lines = [HEAD]
+    for title, kind in SECTIONS.items():
+        lines += [f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|"]
+        for name, field in kind.model_fields.items():
+            if kind is PrepareSettings or name not in PrepareSettings.model_fields:
+                default = "required" if field.is_required() else "" if field.default in (None, ()) else field.default
+                lines.append(f"| `{name}` | {default} | {field.description} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(page(), end="")

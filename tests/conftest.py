@@ -1,0 +1,113 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Before any import reads them: no test touches the user's cache, Prefect profile or servers.
+_SCRATCH = Path(tempfile.mkdtemp(prefix="boxplace-tests-"))
+for _name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "BOXPLACE_DATAROOT", "BOXPLACE_MODEL"):
+    os.environ.pop(_name, None)
+os.environ.update(BOXPLACE_HOME=str(_SCRATCH / "home"), PREFECT_HOME=str(_SCRATCH / "prefect"))
+
+from boxplace.augmenting.job import open_store, plan_job  # noqa: E402
+from boxplace.augmenting.shard import augment_shard  # noqa: E402
+from boxplace.augmenting.validation import validate_store  # noqa: E402
+from boxplace.datasets.opening import open_dataset  # noqa: E402
+from boxplace.models.card import TOWN_MODEL  # noqa: E402
+from boxplace.settings import AugmentSettings  # noqa: E402
+from boxplace.town.writer import write_town  # noqa: E402
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_SCRATCH, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def outside():
+    """A folder with real recordings in `data/` and the independent checker in `tools/`."""
+    if not os.environ.get("BOXPLACE_TEST_DATA"):
+        pytest.skip("BOXPLACE_TEST_DATA is not set")
+    return Path(os.environ["BOXPLACE_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def real(outside):
+    return open_dataset(outside / "data" / "nuscenes-2scenes")
+
+
+@pytest.fixture(scope="session")
+def check_export(outside):
+    def check(source, export, count):
+        command = [sys.executable, outside / "tools" / "check_export.py", source, export, "--skip-lidar"]
+        done = subprocess.run([*command, "--min-new", str(count)], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def town(tmp_path_factory):
+    """The shipped model was trained on the town of seed 1."""
+    folder = tmp_path_factory.mktemp("source") / "my town"
+    write_town(folder, scenes=3, frames=4, seed=7)
+    return open_dataset(folder)
+
+
+@pytest.fixture
+def town_copy(town, tmp_path):
+    return Path(shutil.copytree(town.dataroot, tmp_path / "town"))
+
+
+@pytest.fixture(scope="session")
+def edit_table():
+    def edit(dataroot, name, change):
+        path = next(dataroot.glob(f"*/{name}.json"))
+        rows = json.loads(path.read_text())
+        change(rows)
+        path.write_text(json.dumps(rows))
+
+    return edit
+
+
+@pytest.fixture(scope="session")
+def augment():
+    """The library's own path, without Prefect or Dask."""
+
+    def run(dataroot, store, **values):
+        job, shards = plan_job(AugmentSettings(dataroot=dataroot, store=store, **{"model": TOWN_MODEL} | values))
+        opened = open_store(job, shards)
+        for shard in shards:
+            if not opened.has(shard.key):
+                augment_shard(job, shard)
+        return opened
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def store(town, augment, tmp_path_factory):
+    made = augment(town.dataroot, tmp_path_factory.mktemp("made") / "store", edits=40, headings="uniform")
+    validate_store(made.path)
+    return made
+
+
+@pytest.fixture(scope="session")
+def cli():
+    def run(*arguments, program="boxplace", fails=False, **options):
+        command = [Path(sys.executable).with_name(program), *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+        output = done.stdout + done.stderr
+        assert (done.returncode != 0) == fails, output
+        assert "Traceback" not in output, output
+        return output
+
+    return run

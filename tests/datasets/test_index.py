@@ -1,0 +1,104 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from nuscenes import NuScenes
+from nuscenes.map_expansion.map_api import NuScenesMap
+from nuscenes.utils.geometry_utils import view_points
+
+from boxplace.datasets.opening import open_dataset
+from boxplace.errors import BoxplaceError
+from boxplace.planning.site import Site
+
+
+@pytest.mark.parametrize("name", ["town", "real"])
+def test_boxes_project_as_in_the_devkit_through_each_cameras_own_ego_pose(name, request):
+    dataset = request.getfixturevalue(name)
+    nusc, compared = NuScenes(dataset.catalogue.version, str(dataset.dataroot), verbose=False), 0
+    for scene in dataset.catalogue.scenes:
+        frame = dataset.frames(scene)[2]
+        boxes = {annotation.token: annotation.box for annotation in frame.annotations}
+        for picture in frame.pictures:
+            _, seen, intrinsic = nusc.get_sample_data(nusc.get("sample", frame.token)["data"][picture.channel])
+            for box in seen:
+                front_px = view_points(box.corners()[:, :4], intrinsic, True)[:2].mean(1)
+                assert picture.camera.project(boxes[box.token].corners_m[4:]).mean(0) == pytest.approx(front_px)
+                compared += 1
+    assert compared > 40
+
+
+def test_the_map_expansion_is_preferred_and_agrees_with_the_raster_and_the_devkit(town, town_copy):
+    expansion = town_copy / "maps" / "expansion"
+    (expansion / "boxplace-town.json").rename(expansion / "boston-seaport.json")  # A name that the devkit takes.
+    scene, devkit = town.catalogue.scenes[0], NuScenesMap(str(town_copy), "boston-seaport")
+    vector, raster = town.road(scene), open_dataset(town_copy).road(scene)
+    assert len(vector.lanes) > 100 and len(raster.lanes) == 0
+    points_m = town.frames(scene)[0].world_from_ego.translation_m + np.random.default_rng(0).uniform(-50, 50, (200, 3))
+    theirs = [bool(devkit.record_on_point(x_m, y_m, "drivable_area")) for x_m, y_m, _ in points_m]
+    assert 0.1 < np.mean(theirs) < 0.95
+    for road in (vector, raster):
+        assert (road.contains(points_m) == theirs).mean() > 0.98
+
+
+def test_the_measured_ground_is_where_real_cars_stand_on_a_slope(real):
+    scene, gaps_m, heights_m = real.catalogue.scenes[1], [], []
+    for frame in real.frames(scene)[::4]:
+        ground = Site(frame, real.road(scene)).ground
+        for car in frame.annotations:
+            if car.vehicle_class == "car" and car.lidar_points > 50 and (patch := ground.at(car.box.centre_m[:2])):
+                gaps_m.append(abs(patch.height_m - car.box.bottom_m[2]))
+                heights_m.append(patch.height_m)
+    assert len(gaps_m) > 30 and np.ptp(heights_m) > 1 and np.median(gaps_m) < 0.15
+
+
+def test_the_index_is_keyed_by_content_and_made_once(town, town_copy, edit_table):
+    made_ns = town.index.stat().st_mtime_ns
+    assert open_dataset(town_copy).index == town.index
+    assert town.index.stat().st_mtime_ns == made_ns
+    edit_table(town_copy, "sample_annotation", lambda rows: rows[0].update(size=[1, 2, 3]))
+    assert open_dataset(town_copy).index != town.index
+
+
+def test_validation_scenes_are_left_out_unless_asked_for(town_copy):
+    splits = {"my_train": ["town-7-0000"], "my_val": ["town-7-0001"]}
+    (town_copy / "v1.0-town" / "splits.json").write_text(json.dumps(splits))
+    catalogue = open_dataset(town_copy).catalogue
+    assert [scene.number for scene in catalogue.select()] == [0, 2]
+    assert [scene.number for scene in catalogue.select("my_val")] == [1]
+    with pytest.raises(BoxplaceError, match="did you mean 'town-7-000"):
+        catalogue.select(names=["town-7-000"])
+
+
+def test_a_source_with_only_validation_scenes_is_used_whole(real):
+    assert [(scene.splits, scene.held_out) for scene in real.catalogue.select()] == [(("val",), True)] * 2
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda tables: shutil.rmtree(tables), "town: not a nuScenes dataroot"),
+        (lambda tables: (tables / "instance.json").unlink(), r"instance\.json: this table is missing"),
+        (lambda tables: (tables / "ego_pose.json").write_text('[{"token": "a'), r"ego_pose\.json: cut off"),
+        (lambda tables: (tables / "sample.json").write_text("[{}]"), r"sample\.json: .*missing required field"),
+        (lambda tables: (tables / "instance.json").write_text("[]"), r"instance\.json: has no row with the token"),
+        (lambda tables: shutil.copytree(tables, tables.with_name("v2")), r"several versions \(v1.0-town, v2\)"),
+    ],
+)
+def test_a_broken_dataroot_is_named_with_its_cause(town_copy, damage, message):
+    damage(town_copy / "v1.0-town")
+    with pytest.raises(BoxplaceError, match=message):
+        open_dataset(town_copy)
+
+
+@pytest.mark.parametrize(
+    ("table", "change", "message"),
+    [
+        ("sample_data", {"filename": "../other.jpg"}, "leads out of the dataroot"),
+        ("calibrated_sensor", {"camera_distortion": [0.1, 0, 0, 0]}, "lens distortion"),
+    ],
+)
+def test_rows_that_would_give_wrong_results_are_refused(town_copy, edit_table, table, change, message):
+    edit_table(town_copy, table, lambda rows: rows[0].update(change))
+    with pytest.raises(BoxplaceError, match=message):
+        open_dataset(town_copy)

@@ -1,0 +1,103 @@
+"""The services of `make up`, for real."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+from mlflow import MlflowClient
+
+from boxplace.models.card import TOWN_MODEL
+from boxplace.store.store import Store
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def services(tmp_path_factory):
+    folder, prefect_port, mlflow_port = tmp_path_factory.mktemp("services"), free_port(), free_port()
+    script = Path(__file__).parents[2] / "infra" / "up.py"
+    command = [sys.executable, script, "--prefect-port", str(prefect_port), "--mlflow-port", str(mlflow_port)]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as up:
+        try:
+            assert any(line.startswith("Ready.") for line in up.stdout)
+            urls = {
+                "PREFECT_API_URL": f"http://127.0.0.1:{prefect_port}/api",
+                "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{mlflow_port}",
+            }
+            yield {"cwd": folder, "env": os.environ | urls}
+            children = psutil.Process(up.pid).children(recursive=True)
+            listening = {c.laddr.ip for child in children for c in child.net_connections() if c.status == "LISTEN"}
+        finally:
+            up.send_signal(signal.SIGINT)
+        assert up.wait(60) == 0
+    assert listening == {"127.0.0.1"}
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, timeout=10)[1])
+
+
+@pytest.fixture
+def deploy(cli, services):
+    def run(flow, fails=False, **values):
+        parameters = [word for name, value in values.items() for word in ("-p", f"{name}={value}")]
+        watching = ["--watch", "--watch-interval", 1]
+        return cli(
+            "deployment", "run", f"{flow}/default", *parameters, *watching, program="prefect", fails=fails, **services
+        )
+
+    return run
+
+
+def test_with_no_parameters_it_augments_the_town(deploy, services):
+    deploy("augment-nuscenes")
+    (path,) = (services["cwd"] / "boxplace-output").glob("store-*")
+    store = Store(path)
+    assert store.verdict() == [] and sum(len(store.table(key, "edits")) for key in store.provenance.shards) == 100
+
+
+def test_real_data_gives_the_same_annotations_by_command_and_by_deployment(
+    outside, real, cli, deploy, services, check_export
+):
+    folder, one_frame = services["cwd"], outside / "data" / "nuscenes-1frame"
+    deploy("prepare-nuscenes", dataroot=one_frame)
+    deploy("train-model", dataroot=one_frame, model="model", steps=10)
+    cli("augment", real.dataroot, "store", "--model", "model", "--edits", 12, "--workers", 2, **services)
+    cli("export", "store", "out", **services)
+    check_export(real.dataroot, folder / "out", 12)
+    deploy(
+        "augment-nuscenes",
+        dataroot=real.dataroot,
+        store="again",
+        model="model",
+        edits=12,
+        workers=2,
+        export="out-again",
+    )
+    first, second = (
+        json.loads((folder / name / "v1.0-trainval" / "sample_annotation.json").read_text())
+        for name in ("out", "out-again")
+    )
+    assert first == second
+    client = MlflowClient(services["env"]["MLFLOW_TRACKING_URI"])
+    (training,) = client.search_runs([client.get_experiment_by_name("boxplace").experiment_id], "run_name = 'train'")
+    assert training.data.metrics["loss"] > 0 and client.list_artifacts(training.info.run_id, "samples")
+
+
+def test_a_failed_suite_fails_the_run_and_nothing_is_exported(town, store, deploy, services):
+    spoilt = Store(shutil.copytree(store.path, services["cwd"] / "spoilt"))
+    shard = spoilt.read("default/0")
+    shutil.rmtree(spoilt.path / "shards" / "default" / "0")
+    spoilt.commit("default/0", replace(shard, annotations=shard.annotations.assign(height_m=50.0)))
+    values = {"dataroot": town.dataroot, "store": "spoilt", "model": TOWN_MODEL, "edits": 40, "headings": "uniform"}
+    deploy("augment-nuscenes", fails=True, export="blocked", **values)
+    assert "height_m fails" in spoilt.verdict()[0] and not (services["cwd"] / "blocked").exists()

@@ -12,6 +12,7 @@ VehicleClass = Literal["car", "truck", "bus", "trailer", "construction_vehicle",
 VEHICLE_CLASSES: tuple[str, ...] = get_args(VehicleClass)
 MAX_EDITS = 5_000_000
 MAX_RANGE_M = 70.0
+MIN_SIZE_M, MAX_SIZE_LWH_M = 0.2, (30.0, 8.0, 8.0)
 MAX_CONFIG_BYTES = 1_000_000
 
 
@@ -141,6 +142,8 @@ class AugmentSettings(PrepareSettings):
 
 
 _SAMPLING_ONLY = {
+    "split",
+    "scenes",
     "edits",
     "classes",
     "headings",

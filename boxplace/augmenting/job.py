@@ -43,9 +43,11 @@ def plan_job(settings: AugmentSettings) -> tuple[Job, list[Shard]]:
     scenes = _editable(scenes, dataset, all_needed=bool(slots))
     # Workers may have another working folder.
     absolute = settings.model_copy(update={"store": settings.store.resolve()})
-    job = Job(absolute, dataset, choose_generator(settings, scenes), Fleet(dataset, scenes))
+    job = Job(absolute, dataset, choose_generator(settings, catalogue, scenes), Fleet(dataset, scenes))
     for _, slot in slots:
         _check_class(job, slot.vehicle_class, f"{settings.plan}, line {slot.line}")
+        if slot.category and not job.fleet.specimens(slot.vehicle_class, slot.category):
+            raise BoxplaceError(f"{settings.plan}, line {slot.line}: {dataset.dataroot} has no {slot.category}")
     for name in [*(settings.classes or ()), *(quota.category for quota in settings.quotas if quota.category)]:
         _check_class(job, name, "classes")
     return job, into_shards(slots or sample_slots(settings, scenes, _class_mix(job)))

@@ -1,5 +1,6 @@
 """The Great Expectations suite that a store's new annotations must pass before they are exported."""
 
+import logging
 from collections.abc import Iterable
 
 import great_expectations as gx
@@ -10,13 +11,13 @@ from great_expectations import expectations as expect
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
 from boxplace.geometry.boxes import Box
-from boxplace.settings import VEHICLE_CLASSES
+from boxplace.settings import MAX_SIZE_LWH_M, MIN_SIZE_M, VEHICLE_CLASSES
 
 _ATTRIBUTES = ("vehicle.moving", "vehicle.stopped", "vehicle.parked", "cycle.with_rider", "cycle.without_rider")
 _BOUNDS = {
-    "length_m": (0.2, 30),
-    "width_m": (0.2, 8),
-    "height_m": (0.2, 8),
+    **{
+        name: (MIN_SIZE_M, most) for name, most in zip(("length_m", "width_m", "height_m"), MAX_SIZE_LWH_M, strict=True)
+    },
     "range_m": (0, 200),
     "visibility": (1, 4),
     "lidar_points": (0, 0),
@@ -70,6 +71,7 @@ def measure(annotations: pd.DataFrame, boxes: list[Box], edits: pd.DataFrame, pa
 
 
 def failures(shards: Iterable[pd.DataFrame]) -> list[str]:
+    logging.getLogger("great_expectations.data_context.types.base").setLevel(logging.WARNING)
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     definition = (

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from boxplace.arrays import Floats, Pixels
+from boxplace.arrays import Floats, Ints, Pixels
 from boxplace.errors import BadFrameError
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
@@ -67,6 +67,14 @@ class Picture:
         with self._opened() as image:
             image.draft("L", (1, 1))
             image.load()
+        self.exact_masks()
+
+    def exact_masks(self) -> Ints | None:
+        path = self.dataroot / exact_masks_file(self.file)
+        try:
+            return np.asarray(Image.open(path)) if path.exists() else None
+        except OSError as error:
+            raise BadFrameError(f"{path}: unreadable instance masks ({error})") from None
 
     @contextmanager
     def _opened(self) -> Iterator[Image.Image]:
@@ -85,6 +93,10 @@ class Picture:
 class Sweep:
     path: Path
     world_from_lidar: Pose
+
+    @property
+    def size_bytes(self) -> int:
+        return self.path.stat().st_size if self.path.is_file() else 0
 
     def read_world_m(self) -> Floats:
         """The returns, less those from the ego vehicle's own body."""

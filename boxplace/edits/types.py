@@ -38,6 +38,7 @@ class Slot:
     yaw_deg: float | None = None  # None follows the road.
     spot: Spot | None = None  # A user's row fixes all of it.
     size_lwh_m: tuple[float | None, float | None, float | None] = (None, None, None)
+    category: str = ""  # Where a user's row asks for one kind within the class.
     line: int = 0  # In the user's plan file.
 
 

@@ -1,5 +1,6 @@
 """Exports one variant of a store as a whole nuScenes dataroot."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,14 +40,15 @@ def export_nuscenes(
     check_destination(destination, source)
     changes = TableChanges(source / store.provenance.version, store.provenance.generator)
     with staged(destination.resolve()) as draft:
-        progress = Progress("Export", len(keys), "scenes")
+        progress, edited = Progress("Export", len(keys), "scenes"), set[str]()
         for key in keys:
             shard = store.read(key)
             write_pictures(shard, source, draft)
             changes.add(shard)
+            edited.update(shard.patches["file"])
             progress.advance()
         changes.write(draft / store.provenance.version)
-        _carry_over(source, draft, copy)
+        _carry_over(source, draft, store.provenance.version, edited, copy)
     links = "" if copy else " Unedited sensor files are links into the source."
     log.info(f"Exported {len(changes.annotations):,} new annotations to {destination}.{links}")
     if store.provenance.version in _OFFICIAL_VERSIONS:
@@ -54,9 +56,14 @@ def export_nuscenes(
     return len(changes.annotations)
 
 
-def _carry_over(source: Path, draft: Path, copy: bool) -> None:
+def _carry_over(source: Path, draft: Path, version: str, edited: set[str], copy: bool) -> None:
     """Comes last and never replaces a file, so that nothing is written through a link."""
-    versions = [path.parent for path in source.glob("*/sample_data.json")]
+    versions = []
+    for table in source.glob("*/sample_data.json"):
+        if table.parent.name != version and any(row.filename in edited for row in t.read_json(table, list[_File])):
+            log.warning(f"{table.parent.name} is left out: it shares edited pictures, but not their new labels.")
+        else:
+            versions.append(table.parent)
     tables = {path for folder in versions for path in folder.glob("*.json")}
     files = [*tables, *_other_files(source, versions)]
     progress = Progress("Export", len(files), "files")
@@ -74,7 +81,9 @@ def _carry_over(source: Path, draft: Path, copy: bool) -> None:
 def _other_files(source: Path, versions: list[Path]) -> Iterator[Path]:
     yield from source.glob("LICENSE*")
     for folder in _CARRIED_FOLDERS:
-        yield from (source / folder).rglob("*")
+        yield from (
+            Path(parent, name) for parent, _, names in os.walk(source / folder, followlinks=True) for name in names
+        )
     for table in (folder / f"{name}.json" for folder in versions for name in _FILE_TABLES):
         if table.exists():
             yield from (source / t.checked_file(row.filename, table) for row in t.read_json(table, list[_File]))

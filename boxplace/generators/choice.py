@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from boxplace.datasets.catalogue import SceneEntry
+from boxplace.datasets.catalogue import Catalogue, SceneEntry
 from boxplace.edits.protocol import Generator
 from boxplace.errors import BoxplaceError
 from boxplace.models.card import TOWN_MODEL, model_digest, read_card
@@ -22,16 +22,21 @@ class GeneratorChoice:
     sampling_steps: int | None
 
 
-def choose_generator(settings: AugmentSettings, scenes: Sequence[SceneEntry]) -> GeneratorChoice:
+def choose_generator(settings: AugmentSettings, catalogue: Catalogue, scenes: Sequence[SceneEntry]) -> GeneratorChoice:
     if not settings.model and any(scene.location != LOCATION for scene in scenes):
         raise BoxplaceError(
             f"{settings.dataroot}: needs a model; make one with `boxplace train` and pass it as --model"
         )
     folder = settings.model or TOWN_MODEL
     card = read_card(folder)
-    if card.held_out_scenes and (training := [scene.name for scene in scenes if not scene.held_out]):
+    # Two training scenes of the mini set are validation scenes of the full one.
+    leaked = [
+        *card.held_out_scenes,
+        *sorted({scene.name for scene in catalogue.scenes if scene.held_out} & set(card.scenes)),
+    ]
+    if leaked and (training := [scene.name for scene in scenes if not scene.held_out]):
         raise BoxplaceError(
-            f"{folder}: was trained on validation or test scenes ({card.held_out_scenes[0]}), "
+            f"{folder}: was trained on validation or test scenes ({leaked[0]}), "
             f"so it may not edit training scenes ({training[0]})"
         )
     return GeneratorChoice(

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,13 +16,12 @@ from boxplace.datasets.nuscenes.indexer import vehicle_class
 from boxplace.edits.types import DEFAULT_VARIANT, Slot, Spot
 from boxplace.errors import BoxplaceError, suggest
 from boxplace.progress import log
-from boxplace.settings import VEHICLE_CLASSES
+from boxplace.settings import MAX_SIZE_LWH_M, MIN_SIZE_M, VEHICLE_CLASSES
 
 MAX_PLAN_BYTES = 200_000_000
 _TITLE_LINES = 50
 _SEPARATORS = ",;\t|"
 _Position = Annotated[float, Field(ge=-200, le=200)]
-_Size = Annotated[float, Field(ge=0.2, le=30)]
 
 
 class PlanRow(BaseModel):
@@ -33,9 +33,9 @@ class PlanRow(BaseModel):
     y_m: _Position
     yaw_deg: float = Field(ge=-720, le=720)
     action: str = "insert"
-    length_m: _Size | None = None
-    width_m: _Size | None = None
-    height_m: _Size | None = None
+    length_m: float | None = Field(None, ge=MIN_SIZE_M, le=MAX_SIZE_LWH_M[0])
+    width_m: float | None = Field(None, ge=MIN_SIZE_M, le=MAX_SIZE_LWH_M[1])
+    height_m: float | None = Field(None, ge=MIN_SIZE_M, le=MAX_SIZE_LWH_M[2])
     edit_id: str = ""
     track: str = ""
     variant: str = DEFAULT_VARIANT
@@ -51,8 +51,8 @@ class PlanRow(BaseModel):
     @field_validator("category")
     @classmethod
     def _known_class(cls, text: str) -> str:
-        if name := vehicle_class(_as_name(text)):
-            return name
+        if vehicle_class(_as_name(text)):
+            return _as_name(text)
         raise ValueError(f"no such class; {suggest(text, VEHICLE_CLASSES)}")
 
     @field_validator("action")
@@ -91,9 +91,9 @@ def read_plan(path: Path, catalogue: Catalogue) -> list[tuple[int, Slot]]:
             if value and (first := first_lines.setdefault((row.variant, what, value), line)) != line:
                 raise BoxplaceError(f"{path}, line {line}: repeats line {first}'s {what}")
         size_lwh_m = (row.length_m, row.width_m, row.height_m)
-        slots.append(
-            (number, Slot(edit_id, row.category, row.variant, row.track, spot=spot, size_lwh_m=size_lwh_m, line=line))
-        )
+        kind = row.category if row.category.count(".") > 1 else ""
+        slot = Slot(edit_id, vehicle_class(row.category), row.variant, row.track)
+        slots.append((number, replace(slot, spot=spot, size_lwh_m=size_lwh_m, category=kind, line=line)))
     if not slots:
         raise BoxplaceError(f"{path}: has a header but no rows")
     return slots
@@ -126,7 +126,8 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=True)
         for cells in reader:
             line, cells = header_line + reader.line_num, [cell.strip() for cell in cells]
-            if not any(cells) or cells[0].startswith("#") or [_as_name(cell) for cell in cells] == columns:
+            is_comment = any(cells) and cells[0].startswith("#") and columns[0] not in ("edit_id", "track")
+            if not any(cells) or is_comment or [_as_name(cell) for cell in cells] == columns:
                 continue
             if any(cells[len(columns) :]):
                 raise BoxplaceError(

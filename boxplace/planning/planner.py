@@ -5,18 +5,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-import shapely
 
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.edits.types import Declined, Edit, Slot, Spot
-from boxplace.edits.views import is_behind
-from boxplace.planning.site import Site
+from boxplace.planning.site import Site, clear_px
 from boxplace.planning.sizes import Fleet
 from boxplace.planning.traffic import Traffic
 from boxplace.settings import AugmentSettings
 
 TWO_WHEELERS = ("motorcycle", "bicycle")
+_MIN_SWEEP_SHARE = 0.6
 
 
 class Planner:
@@ -32,12 +31,16 @@ class Planner:
         """Finds the frames that these slots could use, but that are unreadable or have no road."""
         spans_m = [slot.range_m for slot in slots if slot.range_m]
         range_m = (min(low for low, _ in spans_m), max(high for _, high in spans_m)) if spans_m else None
+        sweeps = [site.frame.sweep for site in self.sites.values() if site.frame.sweep]
+        usual_bytes = float(np.median([sweep.size_bytes for sweep in sweeps] or [0]))
         for token in self.sites if range_m else dict.fromkeys(slot.spot.sample for slot in slots if slot.spot):
             site = self.sites[token]
             if site.frame.fault:
                 self.bad_frames[token] = site.frame.fault
             elif site.frame.sweep is None:
                 self.bad_frames[token] = f"{self.scene.name}, sample {token}: has no lidar key frame"
+            elif site.frame.sweep.size_bytes < _MIN_SWEEP_SHARE * usual_bytes:
+                self.bad_frames[token] = f"{site.frame.sweep.path}: lidar sweep is cut off"
             elif range_m and not len(site.free_road_m(range_m)):
                 cause = f"no free road from {range_m[0]:g} to {range_m[1]:g} m on the map of {self.scene.location}"
                 self.bad_frames[token] = f"{site.frame.sweep.path} ({self.scene.name}, sample {token}): {cause}"
@@ -60,7 +63,7 @@ class Planner:
 
     def propose(self, slot: Slot, spot: Spot, rng: np.random.Generator) -> Edit:
         """An edit that keeps the placement rules, or Declined."""
-        site, specimen = self.sites[spot.sample], self.fleet.draw(slot.vehicle_class, rng)
+        site, specimen = self.sites[spot.sample], self.fleet.draw(slot, rng)
         size_lwh_m = np.array(
             [given or drawn for given, drawn in zip(slot.size_lwh_m, specimen.size_lwh_m, strict=True)]
         )
@@ -75,13 +78,10 @@ class Planner:
             raise Declined("mostly hidden")
         if any(_clear_share(other, everyone) < self.settings.min_visible_share for other in neighbours):
             raise Declined("would hide another new vehicle")
+        if site.buries_a_label(edit, everyone):
+            raise Declined("would hide a labelled object")
         return edit
 
 
 def _clear_share(edit: Edit, everyone: Sequence[Edit]) -> float:
-    """By the boxes' outlines, which hide more than their objects do."""
-    clear_px = 0.0
-    for view in edit.views:
-        nearer = [v.outline for other in everyone for v in other.views if is_behind(view, edit.box, v, other.box)]
-        clear_px += (view.clear - shapely.union_all(nearer)).area if nearer else view.clear.area
-    return float(clear_px / sum(view.outline.area for view in edit.views))
+    return clear_px(edit.box, edit.views, everyone) / float(sum(view.outline.area for view in edit.views))

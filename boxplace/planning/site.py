@@ -11,8 +11,8 @@ from boxplace.arrays import Floats
 from boxplace.datasets.frames import Frame
 from boxplace.datasets.ground import Ground
 from boxplace.datasets.road import Road
-from boxplace.edits.types import Declined, Spot
-from boxplace.edits.views import Sightlines, View
+from boxplace.edits.types import Declined, Edit, Spot
+from boxplace.edits.views import Sightlines, View, is_behind
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import Pose
 
@@ -23,6 +23,9 @@ MAX_GAP_M = 0.25  # Between a level box's corner and sloping ground.
 STRAY_RETURNS = 1
 # Nearer than this, the ego vehicle's own body can be in front of the wheels.
 MIN_CAMERA_DISTANCE_M = 3.5
+SCORED_RANGE_M = 50.0  # Benchmarks and trainers leave out what is farther.
+MIN_LEFT_SHARE = 0.25
+_SLIVER_SHARE = 0.05
 _GRID_M = 0.5
 
 
@@ -33,6 +36,7 @@ class Site:
         ego = Box(frame.world_from_ego @ EGO_BOX.world_from_box, EGO_BOX.size_lwh_m)
         self._footprints = np.array([box.footprint for box in (ego, *self.boxes)], object)
         self._free: dict[tuple[float, float], Floats] = {}
+        self._seen: dict[int, list[View]] = {}
 
     @cached_property
     def loose_points_m(self) -> Floats:
@@ -115,12 +119,44 @@ class Site:
                 raise Declined("behind something that has no label")
         return views
 
+    def buries_a_label(self, edit: Edit, everyone: Sequence[Edit]) -> bool:
+        """Whether a real object that showed would all but vanish behind the new vehicles, and keep its label."""
+        touched = {
+            int(number)
+            for view in edit.views
+            for sightlines in self.sightlines
+            if sightlines.channel == view.channel
+            for number in np.flatnonzero(shapely.intersects(view.outline, sightlines.outlines))
+        }
+        for number in touched:
+            annotation = self.frame.annotations[number]
+            range_m = np.linalg.norm(annotation.box.centre_m - self.frame.world_from_ego.translation_m)
+            if range_m > SCORED_RANGE_M or (annotation.visibility == 1 and not annotation.lidar_points):
+                continue
+            if number not in self._seen:
+                self._seen[number] = [view for lines in self.sightlines if (view := lines.view(annotation.box))]
+            views = self._seen[number]
+            before_px, after_px = (clear_px(annotation.box, views, edits) for edits in ((), everyone))
+            whole_px = sum(view.outline.area for view in views)
+            if after_px < min(MIN_LEFT_SHARE * whole_px, before_px / 2) and before_px > _SLIVER_SHARE * whole_px:
+                return True
+        return False
+
     def _returns_in_front(self, box: Box, view: View) -> int:
         """Only labelled objects have masks, so a pole or a wall in front would be painted over."""
         rays_m = self.loose_points_m - view.camera.position_m
         rays_m = rays_m[rays_m @ (box.centre_m - view.camera.position_m) > 0]
         entry = box.grown(0, -KERB_M).entry(view.camera.position_m, rays_m)
         return int((np.isfinite(entry) & (entry > 1)).sum())
+
+
+def clear_px(box: Box, views: Sequence[View], edits: Sequence[Edit]) -> float:
+    """How much of a box's outline no nearer box covers, old or new. Boxes hide more than their objects do."""
+    area_px = 0.0
+    for view in views:
+        nearer = [v.outline for edit in edits for v in edit.views if is_behind(view, box, v, edit.box)]
+        area_px += (view.clear - shapely.union_all(nearer)).area if nearer else view.clear.area
+    return area_px
 
 
 def _lifted(world_from_ego: Pose, x: float, y: float, world_rise: float) -> Floats:

@@ -8,6 +8,8 @@ import numpy as np
 
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
+from boxplace.edits.types import Slot
+from boxplace.settings import MAX_SIZE_LWH_M, MIN_SIZE_M
 
 MAX_SPECIMENS = 500
 
@@ -15,6 +17,10 @@ MAX_SPECIMENS = 500
 class Specimen(NamedTuple):
     category: str
     size_lwh_m: tuple[float, float, float]
+
+
+def _plausible(size_lwh_m: list[float]) -> bool:
+    return all(MIN_SIZE_M <= side_m <= most_m for side_m, most_m in zip(size_lwh_m, MAX_SIZE_LWH_M, strict=True))
 
 
 class Fleet:
@@ -26,7 +32,7 @@ class Fleet:
                 batch = dataset.batch("annotations", scene)
                 firsts = np.unique(batch["instance"].dictionary_encode().indices, return_index=True)[1]
                 for row in batch.take(firsts).to_pylist():
-                    if row["vehicle_class"] and min(row["size_lwh_m"]) > 0:
+                    if row["vehicle_class"] and _plausible(row["size_lwh_m"]):
                         found[row["vehicle_class"]][row["instance"]] = Specimen(
                             row["category"], tuple(row["size_lwh_m"])
                         )
@@ -36,6 +42,10 @@ class Fleet:
             name: [group[token] for token in sorted(group)[:MAX_SPECIMENS]] for name, group in found.items()
         }
 
-    def draw(self, vehicle_class: str, rng: np.random.Generator) -> Specimen:
-        specimens = self._specimens[vehicle_class]
+    def specimens(self, vehicle_class: str, category: str = "") -> list[Specimen]:
+        """`category` narrows the class to one of the source's own, such as vehicle.bus.bendy."""
+        return [specimen for specimen in self._specimens.get(vehicle_class, ()) if category in ("", specimen.category)]
+
+    def draw(self, slot: Slot, rng: np.random.Generator) -> Specimen:
+        specimens = self.specimens(slot.vehicle_class, slot.category)
         return specimens[rng.integers(len(specimens))]

@@ -14,8 +14,8 @@ from boxplace.conditioning.crops import crop_corners, crop_window, resize, resiz
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.frames import Frame, Picture
 from boxplace.datasets.index import Dataset
-from boxplace.errors import BadFrameError
 from boxplace.files import digest, digest_files, home, staged
+from boxplace.models.prompts import sam_source
 from boxplace.preparing.masks import MASK_FORMAT, PictureMasks
 
 CROP_FORMAT = 1
@@ -40,17 +40,14 @@ def prepare_crops(dataset: Dataset, scene: SceneEntry, advance: Callable[[int], 
     frames = dataset.frames(scene)
     good = [frame for frame in frames if not frame.fault]
     faults = [frame.fault for frame in frames if frame.fault]
-    pictures = digest_files(picture.path for frame in good for picture in frame.pictures)
-    key = digest(dataset.fingerprint, scene.number, pictures, MASK_FORMAT)
+    sensors = digest_files(sensor.path for frame in good for sensor in (*frame.pictures, frame.sweep) if sensor)
+    key = digest(dataset.fingerprint, scene.number, sensors, MASK_FORMAT, sam_source())
     path = home() / f"crops-{CROP_FORMAT}" / f"{key}.arrow"
     advance(len(frames) if path.exists() else len(faults))
     if not path.exists():
         rows = []
         for frame in good:
-            try:
-                rows += [row for picture in frame.pictures for row in _crops(frame, picture)]
-            except BadFrameError as error:
-                faults.append(str(error))
+            rows += [row for picture in frame.pictures for row in _crops(frame, picture)]
             advance(1)
         with staged(path) as draft, pa.ipc.new_file(str(draft), _SCHEMA) as writer:
             writer.write_table(pa.Table.from_pylist(rows, _SCHEMA))

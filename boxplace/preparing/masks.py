@@ -3,17 +3,14 @@
 import threading
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
-from PIL import Image
 
 from boxplace.arrays import Floats, Mask
-from boxplace.datasets.frames import Frame, Picture, exact_masks_file
+from boxplace.datasets.frames import Frame, Picture
 from boxplace.edits.views import Sightlines, View
-from boxplace.errors import BadFrameError
 from boxplace.files import digest, digest_files, home, staged
 from boxplace.geometry.windows import Window
 from boxplace.models.prompts import Prompt, sam_source
@@ -64,14 +61,9 @@ class PictureMasks:
 
     @cached_property
     def _masks(self) -> dict[int, InstanceMask]:
-        exact = self.picture.dataroot / exact_masks_file(self.picture.file)
-        return self._read_exact(exact) if exact.exists() else self._segment()
-
-    def _read_exact(self, path: Path) -> dict[int, InstanceMask]:
-        try:
-            numbers = np.asarray(Image.open(path))
-        except OSError as error:
-            raise BadFrameError(f"{path}: unreadable instance masks ({error})") from None
+        numbers = self.picture.exact_masks()
+        if numbers is None:
+            return self._segment()
         window = self.picture.camera.window
         return {int(number) - 1: InstanceMask(window, numbers == number) for number in np.unique(numbers) if number}
 

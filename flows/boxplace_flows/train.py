@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from boxplace.datasets.nuscenes.tables import find_tables
+from boxplace.datasets.opening import open_dataset
 from boxplace.progress import log
 from boxplace.settings import TrainSettings, make_settings
 from boxplace.training.loop import Trainer, check_destination
@@ -17,7 +17,7 @@ from boxplace_tasks.tracking import tracked
 def train_model(values: dict[str, Any], config: Path | None) -> str:
     """Prepares a dataset and trains the box-conditioned inpainting model on it."""
     settings = make_settings(TrainSettings, with_output(with_dataset(values, config), config, "model"), config)
-    find_tables(settings.dataroot, settings.version)
+    open_dataset(settings.dataroot, settings.version)
     check_destination(settings)
     with tracked("train", settings) as run:
         scenes, crop_files = prepare(settings)

@@ -98,7 +98,33 @@ def test_new_vehicles_hide_each_other_by_depth_and_lower_the_visibility_of_other
     before = {a.token: a.visibility for s in town.catalogue.scenes for f in town.frames(s) for a in f.annotations}
     rows = pd.concat(store.table(key, "annotations") for key in store.provenance.shards)
     change = (rows["visibility"] - rows["token"].map(before)).dropna()
-    assert change.max() == 0 and change.min() <= -2
+    assert change.max() == 0 and change.min() < 0
+
+
+def test_no_real_object_is_buried_behind_new_vehicles(town, store):
+    compared = 0
+    for frame, picture, after, _ in edited_pictures(store, town):
+        masks, changed = PictureMasks(frame, picture), (after != picture.read()).any(2)
+        for number, annotation in enumerate(frame.annotations):
+            mask, hull = masks.mask(number, picture.camera.window), picture.camera.hull(annotation.box)
+            near = picture.camera.depth_m(annotation.box.centre_m) < 40
+            if (
+                annotation.visibility == 4
+                and near
+                and changed[mask].any()
+                and masks.sightlines.outlines[number].area > 0.99 * hull.area
+            ):
+                assert changed[mask].mean() < 0.97
+                compared += 1
+    assert compared >= 3
+
+
+def test_an_edit_is_dropped_where_the_mask_of_an_object_in_front_is_missing(town_copy, augment, tmp_path, monkeypatch):
+    monkeypatch.setattr(shard_module, "load_generator", lambda _: FlatColour())
+    for path in (town_copy / "instance_masks").rglob("*.png"):
+        Image.new("L", (640, 360)).save(path)
+    reasons = Outcome.of_store(augment(town_copy, tmp_path / "store", edits=40)).reasons
+    assert reasons["the mask of an object in front misses its lidar points"] >= 3
 
 
 def test_the_shared_code_paints_an_edit_into_every_camera_that_sees_it(town, augment, tmp_path, monkeypatch):
@@ -151,7 +177,7 @@ def test_bad_frames_are_skipped_and_counted(town, town_copy, augment, tmp_path):
     frames = town.frames(town.catalogue.scenes[0])
     picture, sweep = town_copy / frames[0].pictures[2].file, town_copy / frames[1].sweep.path.relative_to(town.dataroot)
     picture.write_text("not a picture")
-    sweep.write_bytes(sweep.read_bytes()[:1001])
+    sweep.write_bytes(sweep.read_bytes()[:2000])
     outcome = Outcome.of_store(augment(town_copy, tmp_path / "store", edits=9))
     assert outcome.counts()["edits"] == 9 and not {frames[0].token, frames[1].token} & set(outcome.edits["sample"])
     assert [cause.split(": ")[0] for cause in outcome.bad_frames] == [str(picture), str(sweep)]

@@ -61,7 +61,7 @@ def test_the_index_is_keyed_by_content_and_made_once(town, town_copy, edit_table
 
 
 def test_validation_scenes_are_left_out_unless_asked_for(town_copy):
-    splits = {"my_train": ["town-7-0000"], "my_val": ["town-7-0001"]}
+    splits = {"train_latest": ["town-7-0000"], "my_val": ["town-7-0001"]}
     (town_copy / "v1.0-town" / "splits.json").write_text(json.dumps(splits))
     catalogue = open_dataset(town_copy).catalogue
     assert [scene.number for scene in catalogue.select()] == [0, 2]

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -54,6 +55,17 @@ def test_the_source_is_untouched_and_what_holds_old_labels_stays_behind(town_cop
     assert files_of(town_copy) == before
     assert {path.name for path in (tmp_path / "out").iterdir()} == {"samples", "maps", "can_bus", "v1.0-town"}
     assert not any(path.is_symlink() or path.suffix == ".pkl" for path in (tmp_path / "out").rglob("*"))
+
+
+def test_another_version_comes_along_only_if_it_shares_no_edited_picture(town, store, town_copy, tmp_path):
+    shutil.copytree(town_copy / "v1.0-town", town_copy / "v1.0-mini")
+    (town_copy / "v1.0-test").mkdir()
+    (town_copy / "v1.0-test" / "sample_data.json").write_text("[]")
+    shutil.rmtree(town_copy / "maps" / "expansion")
+    (town_copy / "maps" / "expansion").symlink_to(town.dataroot / "maps" / "expansion")
+    export_nuscenes(store.path, tmp_path / "out", dataroot=town_copy)
+    assert {path.name for path in (tmp_path / "out").glob("v1*")} == {"v1.0-town", "v1.0-test"}
+    assert (tmp_path / "out" / "maps" / "expansion" / "boxplace-town.json").is_file()
 
 
 def test_a_taken_destination_or_a_changed_source_is_refused_and_leaves_nothing(

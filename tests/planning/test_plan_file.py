@@ -58,6 +58,7 @@ def test_a_plan_as_people_save_it_gives_the_clean_result(read, text):
         (f"{HEADER}\n{ROW}".replace("insert", "remove"), "line 2: action 'remove'"),
         (f"{HEADER}\n{ROW}\n{ROW}", "line 3: repeats line 2"),
         (f"{HEADER},length_m\n{ROW},450", "line 2: length_m '450'"),
+        (f"{HEADER},height_m\n{ROW},15", "line 2: height_m '15'"),
         (f"{HEADER},variant\n{ROW},../up", "line 2: variant"),
     ],
 )

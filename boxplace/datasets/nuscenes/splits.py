@@ -1,9 +1,12 @@
 """Which lists a scene is on: the devkit's official ones, and the user's own in `splits.json`."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
 from boxplace.datasets.nuscenes.tables import read_json
+
+_HELD_OUT = re.compile(r"(?<![a-z])(e?val(id|idation|uation)?|test(ing)?|h[eo]ld.?out)(?![a-z])", re.IGNORECASE)
 
 
 class Splits:
@@ -26,4 +29,4 @@ class Splits:
         return (*self._official.get(scene, ()), *self._own[scene])
 
     def held_out(self, scene: str) -> bool:
-        return any("val" in name.replace("trainval", "") or "test" in name for name in self.of(scene))
+        return any(_HELD_OUT.search(name) for name in self.of(scene))

@@ -20,6 +20,7 @@ EGO_BOX = Box.standing((1.35, 0, 0), (4.2, 1.8, 1.6), 0)
 CLEARANCE_M = 0.25
 KERB_M = 0.3  # Returns lower than this are the ground or its kerbs.
 MAX_GAP_M = 0.25  # Between a level box's corner and sloping ground.
+MAX_GRADE = 0.025  # Of the ground, against the plane that the ego vehicle stands on.
 STRAY_RETURNS = 1
 # Nearer than this, the ego vehicle's own body can be in front of the wheels.
 MIN_CAMERA_DISTANCE_M = 3.5
@@ -100,7 +101,8 @@ class Site:
             box.footprint, [*self._footprints, *(other.footprint for other in neighbours)], CLEARANCE_M
         ).any():
             raise Declined("meets another box or the ego vehicle")
-        if ground is None:
+        # Behind a tall vehicle the lowest returns can be those of a ledge or a canopy.
+        if ground is None or abs(ground.height_m - rough_m[2]) > KERB_M + MAX_GRADE * math.hypot(spot.x_m, spot.y_m):
             raise Declined("no flat ground was measured there")
         if np.abs((box.corners_m - box.centre_m)[:, :2] @ ground.slope).max() > MAX_GAP_M:
             raise Declined("too steep for a level box")

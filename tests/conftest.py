@@ -15,6 +15,7 @@ for _name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "BOXPLACE_DATAROOT", "BO
     os.environ.pop(_name, None)
 os.environ.update(BOXPLACE_HOME=str(_SCRATCH / "home"), PREFECT_HOME=str(_SCRATCH / "prefect"))
 
+import boxplace_flows  # noqa: E402, F401 (sets how torch waits)
 from boxplace.augmenting.job import open_store, plan_job  # noqa: E402
 from boxplace.augmenting.shard import augment_shard  # noqa: E402
 from boxplace.augmenting.validation import validate_store  # noqa: E402

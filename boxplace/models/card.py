@@ -21,6 +21,7 @@ class ModelCard(BaseModel, frozen=True):
     classes: tuple[str, ...]
     sampling_steps: int
     guidance: float
+    eta: float = 0  # DDIM's share of fresh noise at each step.
     trained_steps: int = 0
     scenes: tuple[str, ...] = ()
     held_out_scenes: tuple[str, ...] = ()

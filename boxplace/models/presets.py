@@ -62,7 +62,10 @@ def _small(classes: tuple[str, ...], base: str | None) -> Inpainter:
     # A net narrower than its patches cannot pass noise through, so it predicts the picture. In pixels a vehicle's
     # colour is settled under heavy noise, where the linear schedule spends a third of its steps.
     scheduler = DDIMScheduler(beta_schedule="linear", prediction_type="sample", timestep_spacing="trailing")
-    card = ModelCard(preset="small", side_px=96, patch_px=patch_px, classes=classes, sampling_steps=10, guidance=1)
+    # Fresh noise at each step lets a small net even out a vehicle's colour.
+    card = ModelCard(
+        preset="small", side_px=96, patch_px=patch_px, classes=classes, sampling_steps=20, guidance=1, eta=1
+    )
     return Inpainter(
         card, unet, controlnet, PatchCodec(patch_px), scheduler, torch.randn(1 + len(classes), 1, text_width)
     )

@@ -19,12 +19,13 @@ def sample(model: Inpainter, examples: Sequence[Example], seeds: Sequence[int], 
     scheduler.set_timesteps(steps or model.card.sampling_steps, device=model.device)
     with fast_precision(model.device):
         context = model.context(batch)
-        latents = model.noise(context, [torch.Generator().manual_seed(seed) for seed in seeds])
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        latents = model.noise(context, generators)
         for timestep in scheduler.timesteps:
             prediction = model(latents, timestep, context, batch.box_maps, batch.prompts)
             if guidance != 1:
                 plain = model(latents, timestep, context, batch.box_maps, torch.full_like(batch.prompts, EMPTY_PROMPT))
                 prediction = plain + guidance * (prediction - plain)
-            latents = scheduler.step(prediction, timestep, latents).prev_sample
+            latents = scheduler.step(prediction, timestep, latents, model.card.eta, generator=generators).prev_sample
         pictures = model.codec.decode(latents).float()
     return ((pictures + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()

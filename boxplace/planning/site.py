@@ -25,7 +25,7 @@ STRAY_RETURNS = 1
 # Nearer than this, the ego vehicle's own body can be in front of the wheels.
 MIN_CAMERA_DISTANCE_M = 3.5
 SCORED_RANGE_M = 50.0  # Benchmarks and trainers leave out what is farther.
-MIN_LEFT_SHARE = 0.25
+MIN_LEFT_SHARE = 0.4  # Of an outline, a quarter of which is empty corners.
 _SLIVER_SHARE = 0.05
 _GRID_M = 0.5
 

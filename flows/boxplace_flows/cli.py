@@ -1,5 +1,6 @@
 """The `boxplace` command. Heavy imports wait until a command needs them."""
 
+import logging
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -103,6 +104,7 @@ def facing(store: StorePath) -> None:
 
 def main() -> None:
     show_progress()
+    logging.raiseExceptions = False  # As when `head` closes the pipe.
     try:
         with explained():
             app()

@@ -13,11 +13,15 @@ from boxplace.preparing.masks import PictureMasks
 
 
 def test_masks_agree_with_transformers_sam_on_a_real_picture(real):
-    frame = real.frames(real.catalogue.scenes[1])[10]
-    picture = frame.picture("CAM_FRONT")
+    frame = real.frames(real.catalogue.scenes[1])[25]
+    picture = frame.picture("CAM_BACK")
     sightlines, pixels, whole = PictureMasks(frame, picture).sightlines, picture.read(), picture.camera.window
-    views = [sightlines.view(a.box) for a in frame.annotations if a.vehicle_class == "car" and a.visibility == 4]
-    windows = [Window.around(view.outline) & whole for view in views if view and view.outline.area > 5000]
+    views = [sightlines.view(a.box) for a in frame.annotations if a.vehicle_class == "car"]
+    windows = [
+        Window.around(view.outline) & whole
+        for view in views
+        if view and view.outline.area > 5000 and not view.occluders
+    ]
     prompts = [Prompt(window, np.zeros((0, 2))) for window in windows]
     ours = Segmenter().segment(pixels, prompts)
     processor, boxes = (

@@ -77,9 +77,9 @@ def tiny_sd2(tmp_path):
 def test_the_loss_falls_and_samples_are_logged(trainer, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "LOG_STEPS", 10)
     notebook = Notebook()
-    card = trainer(tmp_path / "model", steps=30).run(notebook)
+    card = trainer(tmp_path / "model", steps=40).run(notebook)
     assert notebook.losses[-1] < notebook.losses[0] / 2
-    assert notebook.pictures == ["samples/step-000030.png"] and card.scenes == ("town-7-0000",)
+    assert notebook.pictures == ["samples/step-000040.png"] and card.scenes == ("town-7-0000",)
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(trainer, tmp_path, monkeypatch):

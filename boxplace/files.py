@@ -58,3 +58,13 @@ def refuse_inside(destination: Path, dataroot: Path) -> None:
 def refuse_occupied(destination: Path, kind: str) -> None:
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise BoxplaceError(f"{destination}: already exists; name a new or empty folder for the {kind}")
+
+
+@contextmanager
+def new_picture(path: Path, dataroot: Path) -> Iterator[Path]:
+    """Checks the name before the work that makes the picture."""
+    if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise BoxplaceError(f"{path}: name a .png or .jpg file")
+    refuse_inside(path, dataroot)
+    with staged(path) as draft:
+        yield draft

@@ -10,6 +10,7 @@ from boxplace.errors import BoxplaceError, suggest
 
 VehicleClass = Literal["car", "truck", "bus", "trailer", "construction_vehicle", "motorcycle", "bicycle"]
 VEHICLE_CLASSES: tuple[str, ...] = get_args(VehicleClass)
+TWO_WHEELERS = ("motorcycle", "bicycle")
 MAX_EDITS = 5_000_000
 MAX_RANGE_M = 70.0
 MIN_SIZE_M, MAX_SIZE_LWH_M = 0.2, (30.0, 8.0, 8.0)
@@ -61,6 +62,8 @@ class PrepareSettings(Settings):
     """An official split or one from splits.json; by default all but validation and test scenes."""
     scenes: Names | None = None
     """Scene names, separated by commas, instead of a split."""
+    bank_scenes: int = Field(100, ge=1)
+    """The most scenes to cut donors from, spread over the dataset."""
     workers: int | None = Field(None, ge=1, le=512)
     """Local Dask workers; by default one per GPU, or one per core up to 4."""
     scheduler: str | None = None
@@ -98,14 +101,22 @@ class AugmentSettings(PrepareSettings):
     """Seeds places, sizes and looks."""
     plan: LocalPath | None = None
     """A CSV file of edits to make, instead of sampled ones."""
-    generator: Literal["diffusion"] = "diffusion"
-    """What paints the vehicles."""
+    generator: Literal["transplant", "render", "diffusion"] | None = None
+    """What paints the vehicles; by default transplant, or the one that --model, --meshes or --repaint is for."""
+    meshes: LocalPath | None = None
+    """For render: a folder with glTF files in a folder per class, instead of the built-in vehicles."""
+    repaint: bool = False
+    """For render: texture each vehicle with a pretrained depth ControlNet."""
+    repaint_base: str = "stable-diffusion-v1-5/stable-diffusion-v1-5"
+    """The hub id or folder of the Stable Diffusion model that repaints."""
+    repaint_controlnet: str = "lllyasviel/control_v11f1p_sd15_depth"
+    """The hub id or folder of its depth ControlNet."""
     model: LocalPath | None = None
-    """A model folder from `boxplace train`; on the town, the shipped one by default."""
+    """For diffusion: a model folder from `boxplace train`; on the town, the shipped one by default."""
     sampling_steps: int | None = Field(None, ge=1, le=1000)
-    """Denoising steps; by default the model's own."""
+    """For diffusion: denoising steps; by default the model's own."""
     classes: Annotated[list[VehicleClass], BeforeValidator(_split_commas)] | None = None
-    """Classes to place, in equal shares; by default all that the generator makes, as often as in the data."""
+    """Classes to place, in equal shares; by default all that the generator makes, as often as in the data or bank."""
     headings: Literal["road", "uniform", "steps"] = "road"
     """Along the road, uniform, or in fixed steps from the ego heading."""
     heading_step_deg: float = Field(45.0, gt=0, le=360)
@@ -116,9 +127,13 @@ class AugmentSettings(PrepareSettings):
     """The farthest."""
     max_per_frame: int = Field(4, ge=1)
     """The most sampled vehicles in one frame."""
+    hidden_share: float = Field(0.35, ge=0, le=1)
+    """The share of sampled vehicles that look for a spot partly behind something."""
+    two_camera_share: float = Field(0.15, ge=0, le=1)
+    """The share that look for a spot that two cameras see, where the generator can paint one."""
     min_visible_share: float = Field(0.4, gt=0, le=1)
     """How much of a new vehicle must show."""
-    attempts: int = Field(400, ge=1, le=100_000)
+    attempts: int = Field(1000, ge=1, le=100_000)
     """Draws for one edit before it counts as a shortfall."""
     quotas: tuple[Quota, ...] = ()
     """Shares of the edits by class, heading and range."""
@@ -133,14 +148,22 @@ class AugmentSettings(PrepareSettings):
             raise ValueError("min_range_m is above max_range_m")
         if self.plan and (unused := sorted(self.model_fields_set & _SAMPLING_ONLY)):
             raise ValueError(f"a plan says where each vehicle goes, so leave out {', '.join(unused)}")
+        for name, owner in _OWNERS.items():
+            if getattr(self, name) and owner != self.chosen_generator:
+                raise ValueError(f"{name} is for the generator {owner}, not {self.chosen_generator}")
         return self
+
+    @property
+    def chosen_generator(self) -> str:
+        return self.generator or next((owner for name, owner in _OWNERS.items() if getattr(self, name)), "transplant")
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide what a store holds. Inputs count by their content, not by their path."""
-        elsewhere = {"dataroot", "version", "split", "scenes", "plan", "model"}
+        elsewhere = {"dataroot", "version", "split", "scenes", "plan", "model", "meshes", "generator"}
         return self.model_dump(mode="json", exclude=elsewhere | {"store", "workers", "scheduler", "dry_run", "export"})
 
 
+_OWNERS = {"model": "diffusion", "sampling_steps": "diffusion", "meshes": "render", "repaint": "render"}
 _SAMPLING_ONLY = {
     "split",
     "scenes",
@@ -151,6 +174,8 @@ _SAMPLING_ONLY = {
     "min_range_m",
     "max_range_m",
     "max_per_frame",
+    "hidden_share",
+    "two_camera_share",
     "quotas",
 }
 S = TypeVar("S", bound=Settings)

@@ -1,7 +1,9 @@
 """Fills a shard's slots: draw, cast, paint from far to near, verify, and draw again."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,11 +16,14 @@ from boxplace.store.tables import Row
 
 MAX_PAINTINGS = 8  # Per slot. Drawing is cheap; painting is not.
 MAX_ROW_ATTEMPTS = 40  # A user's row fixes the spot, so only sizes and looks are left to try.
+_WISH_ATTEMPTS, _CLASS_ATTEMPTS = 0.25, 0.4  # Shares of a slot's attempts.
 
 
 class Filler:
-    def __init__(self, planner: Planner, studio: Studio, advance: Callable[[int], None]) -> None:
-        self.planner, self.studio, self.advance = planner, studio, advance
+    def __init__(
+        self, planner: Planner, studio: Studio, mix: Mapping[str, float], advance: Callable[[int], None]
+    ) -> None:
+        self.planner, self.studio, self.mix, self.advance = planner, studio, mix, advance
         self._draws: Counter[str] = Counter()
         self._paintings: Counter[str] = Counter()
         self._spots: dict[str, Spot] = {}
@@ -55,8 +60,12 @@ class Filler:
             rng = np.random.default_rng(int(digest(settings.seed, slot.variant, name, self._draws[name]), 16))
             self._draws[name] += 1
             try:
-                self._spots[name] = self.planner.draw_spot(slot, rng)
-                edit = self.studio.generator.cast(self.planner.propose(slot, self._spots[name], rng))
+                slot = self._eased(slot, self._draws[name] / attempts, rng)
+                spot = self._spots[name] = self.planner.draw_spot(slot, rng)
+                draft = self.planner.propose(slot, spot, rng)
+                placed = [edit for group in self.planner.placed.values() for edit in group]
+                edit = self.studio.generator.cast(draft, placed, partial(self.planner.refit, draft, spot))
+                self.planner.approve(edit)
                 if any(_is_behind(edit, painted.edit) for painted in self.studio.kept[edit.frame.token]):
                     raise Declined("behind a vehicle that is already painted")
             except Declined as declined:
@@ -67,6 +76,15 @@ class Filler:
         self._given_up.add(name)
         self.advance(1)
         return None
+
+    def _eased(self, slot: Slot, spent: float, rng: np.random.Generator) -> Slot:
+        """Gives up what the user did not ask for, as the attempts run out."""
+        if spent > _WISH_ATTEMPTS:
+            slot = replace(slot, wants_cover=False, wants_seam=False)
+        if spent > _CLASS_ATTEMPTS and slot.any_class:
+            shares = np.array(list(self.mix.values()))
+            slot = replace(slot, vehicle_class=str(rng.choice(list(self.mix), p=shares / shares.sum())))
+        return slot
 
     def _waits(self, edit: Edit) -> bool:
         """Whether an edit behind it has yet to be painted."""

@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
+from boxplace.bank.cutting import cut_donors
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
 from boxplace.edits.types import Shard, Slot
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest, refuse_inside
-from boxplace.generators.choice import GeneratorChoice, choose_generator
-from boxplace.planning.plan_file import read_plan
+from boxplace.generators.choice import GENERATORS, CutBank, GeneratorChoice
+from boxplace.planning.plan_file import place, read_plan, to_slots
 from boxplace.planning.sizes import Fleet
 from boxplace.planning.slots import into_shards, sample_slots
-from boxplace.progress import log
+from boxplace.progress import Progress, log
 from boxplace.settings import AugmentSettings
 from boxplace.store.store import Provenance, Store
 from boxplace.store.tables import Row, make_table
@@ -30,12 +32,35 @@ class Job:
     generator: GeneratorChoice
     fleet: Fleet
 
+    @property
+    def class_mix(self) -> dict[str, float]:
+        if self.settings.classes:
+            return dict.fromkeys(self.settings.classes, 1)
+        weights = {name: donors or self.fleet.counts.get(name, 0) for name, donors in self.generator.classes.items()}
+        # Meshes of classes that the data lacks are there to be used.
+        return {
+            name: weight or 1
+            for name, weight in weights.items()
+            if weight or (self.settings.meshes and self.fleet.specimens(name))
+        }
 
-def plan_job(settings: AugmentSettings) -> tuple[Job, list[Shard]]:
+
+def cut_here(dataset: Dataset, scenes: Sequence[SceneEntry]) -> list[Path]:
+    """Cuts the bank in this process."""
+    progress = Progress("Cutting donors", sum(len(scene.samples) for scene in scenes), "frames")
+    return [cut_donors(dataset, scene, progress.advance).path for scene in scenes]
+
+
+def plan_job(
+    settings: AugmentSettings, cut: CutBank = cut_here, rows: Sequence[dict[str, str]] = ()
+) -> tuple[Job, list[Shard]]:
+    """`rows` stand in for a plan file."""
     dataset = open_dataset(settings.dataroot, settings.version)
-    refuse_inside(settings.store, settings.dataroot)
-    catalogue = dataset.catalogue
+    if not rows:
+        refuse_inside(settings.store, settings.dataroot)
+    catalogue, source = dataset.catalogue, settings.plan or settings.dataroot
     slots = read_plan(settings.plan, catalogue) if settings.plan else []
+    slots = to_slots(source, [(0, row) for row in rows], catalogue) if rows else slots
     if slots:
         scenes = [catalogue.scenes[number] for number in sorted({number for number, _ in slots})]
     else:
@@ -43,14 +68,16 @@ def plan_job(settings: AugmentSettings) -> tuple[Job, list[Shard]]:
     scenes = _editable(scenes, dataset, all_needed=bool(slots))
     # Workers may have another working folder.
     absolute = settings.model_copy(update={"store": settings.store.resolve()})
-    job = Job(absolute, dataset, choose_generator(settings, catalogue, scenes), Fleet(dataset, scenes))
+    choice = GENERATORS[settings.chosen_generator].choose(settings, dataset, scenes, cut)
+    job = Job(absolute, dataset, choice, Fleet(dataset, scenes))
     for _, slot in slots:
-        _check_class(job, slot.vehicle_class, f"{settings.plan}, line {slot.line}")
-        if slot.category and not job.fleet.specimens(slot.vehicle_class, slot.category):
-            raise BoxplaceError(f"{settings.plan}, line {slot.line}: {dataset.dataroot} has no {slot.category}")
+        _check_class(job, slot.vehicle_class, place(source, slot.line), slot.category)
     for name in [*(settings.classes or ()), *(quota.category for quota in settings.quotas if quota.category)]:
         _check_class(job, name, "classes")
-    return job, into_shards(slots or sample_slots(settings, scenes, _class_mix(job)))
+    if not slots and not job.class_mix:
+        raise BoxplaceError(f"{dataset.dataroot}: has no labelled {' or '.join(choice.classes)} to take sizes from")
+    wishes = settings if choice.spans_cameras else settings.model_copy(update={"two_camera_share": 0})
+    return job, into_shards(slots or sample_slots(wishes, scenes, job.class_mix, choice.barren_scenes))
 
 
 def _editable(scenes: Sequence[SceneEntry], dataset: Dataset, all_needed: bool) -> list[SceneEntry]:
@@ -65,23 +92,13 @@ def _editable(scenes: Sequence[SceneEntry], dataset: Dataset, all_needed: bool) 
     return [scene for scene in scenes if not scene.lacks]
 
 
-def _check_class(job: Job, name: str, where: str) -> None:
+def _check_class(job: Job, name: str, where: str, category: str = "") -> None:
     if name not in job.generator.classes:
         raise BoxplaceError(
             f"{where}: {job.generator.name} cannot make a {name} here, only {', '.join(job.generator.classes)}"
         )
-    if name not in job.fleet.counts:
-        raise BoxplaceError(f"{where}: {job.dataset.dataroot} has no {name} to take a size and a category from")
-
-
-def _class_mix(job: Job) -> dict[str, float]:
-    if job.settings.classes:
-        return dict.fromkeys(job.settings.classes, 1)
-    if mix := {name: float(job.fleet.counts[name]) for name in job.generator.classes if name in job.fleet.counts}:
-        return mix
-    raise BoxplaceError(
-        f"{job.dataset.dataroot}: has no labelled {' or '.join(job.generator.classes)} to take sizes from"
-    )
+    if not job.fleet.specimens(name, category):
+        raise BoxplaceError(f"{where}: {job.dataset.dataroot} has no category for a {category or name}")
 
 
 def open_store(job: Job, shards: Sequence[Shard]) -> Store:

@@ -1,6 +1,5 @@
 """A dry run: plans every edit, and paints a few to see what they cost."""
 
-import time
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,6 @@ import pandas as pd
 from boxplace.augmenting.job import Job
 from boxplace.augmenting.shard import edit_row, fill_shard, make_filler
 from boxplace.edits.types import Shard
-from boxplace.generators.choice import load_generator
 from boxplace.store.shard import ShardSummary
 from boxplace.store.tables import make_table
 
@@ -29,12 +27,10 @@ class Rehearsal:
 
 
 def rehearse_shard(job: Job, shard: Shard, trial: bool, advance: Callable[[int], None] = lambda _: None) -> Rehearsal:
-    load_generator(job.generator)
-    started_s = time.monotonic()
     filler = make_filler(job, shard, advance)
     edits = filler.plan(shard.slots)
     advance(len(edits))
-    summary = ShardSummary(bad_frames=list(filler.planner.bad_frames.values()), working_s=time.monotonic() - started_s)
+    summary = ShardSummary(bad_frames=list(filler.planner.bad_frames.values()))
     pictures = {edit.frame.picture(view.channel).path for edit in edits for view in edit.views}
     tables = make_table("edits", map(edit_row, edits)), make_table("rejects", filler.rejects())
     rehearsal = Rehearsal(*tables, summary, sum(path.stat().st_size for path in pictures))

@@ -11,9 +11,11 @@ import numpy as np
 from boxplace.augmenting.filling import Filler
 from boxplace.augmenting.job import Job
 from boxplace.augmenting.studio import Studio
+from boxplace.blending.sun import Daylight
+from boxplace.edits.protocol import Generator
 from boxplace.edits.types import Edit, Painted, Shard
 from boxplace.files import digest_files
-from boxplace.generators.choice import load_generator
+from boxplace.generators.choice import GENERATORS
 from boxplace.labels.relabel import after_edits, new_annotation
 from boxplace.planning.planner import Planner
 from boxplace.store.shard import ShardData, ShardSummary, packed
@@ -25,16 +27,20 @@ def augment_shard(job: Job, shard: Shard, advance: Callable[[int], None] = lambd
     Store(job.settings.store).commit(shard.key, fill_shard(job, shard, advance))
 
 
+def load_generator(job: Job, daylight: Daylight) -> Generator:
+    return GENERATORS[job.generator.name].load(job.settings, job.generator, daylight)
+
+
 def make_filler(job: Job, shard: Shard, advance: Callable[[int], None]) -> Filler:
     planner = Planner(job.dataset, job.dataset.catalogue.scenes[shard.scene_number], job.fleet, job.settings)
     planner.screen(shard.slots)
-    return Filler(planner, Studio(load_generator(job.generator), job.settings.min_visible_share), advance)
+    generator = load_generator(job, Daylight(planner.frames, planner.scene.location))
+    return Filler(planner, Studio(generator, job.settings.min_visible_share), job.class_mix, advance)
 
 
 def fill_shard(job: Job, shard: Shard, advance: Callable[[int], None] = lambda _: None) -> ShardData:
-    load_generator(job.generator)
-    started_s = time.monotonic()
     filler = make_filler(job, shard, advance)
+    started_s = time.monotonic()
     filler.fill(shard.slots)
     frames = [group for token in filler.planner.sites if (group := filler.studio.kept[token])]
     edits, annotations = [], []
@@ -69,7 +75,12 @@ def edit_row(edit: Edit) -> Row:
     x_m, y_m, _ = ego_from_box.translation_m
     pose = {"sample": edit.frame.token, "x_m": x_m, "y_m": y_m, "yaw_deg": math.degrees(ego_from_box.yaw_rad)}
     size = dict(zip(("length_m", "width_m", "height_m"), edit.box.size_lwh_m, strict=True))
-    return vars(edit.slot) | pose | size | {"cameras": len(edit.views)}
+    return (
+        vars(edit.slot)
+        | pose
+        | size
+        | {"cameras": len(edit.views), "look": edit.look.name, "donor": edit.look.instance}
+    )
 
 
 def _patch_rows(kept: Sequence[Painted]) -> list[Row]:

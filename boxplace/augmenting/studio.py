@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 from boxplace.arrays import Mask, Pixels
@@ -11,8 +12,11 @@ from boxplace.datasets.frames import Frame
 from boxplace.edits.protocol import Generator, PaintRequest
 from boxplace.edits.types import Declined, Edit, Layer, Painted, Patch
 from boxplace.edits.views import View
+from boxplace.geometry.windows import Window
 from boxplace.preparing.masks import PictureMasks
 from boxplace.progress import Stopwatch
+
+_FAINT = 0.004  # A shadow that takes less than one level.
 
 
 class Studio:
@@ -50,7 +54,10 @@ class Studio:
         return PictureMasks(frame, frame.picture(view.channel), self.segmenting).in_front(view, window)
 
     def _keep(self, edit: Edit, done: list[tuple[PaintRequest, Layer]]) -> str | None:
-        painted = Painted(edit, [composite(request, layer) for request, layer in done])
+        painted = Painted(
+            edit,
+            [composite(request, layer, self._patches(edit.frame, request.view.channel)) for request, layer in done],
+        )
         pairs = [(request.picture, patch) for (request, _), patch in zip(done, painted.patches, strict=True)]
         try:
             verify(painted, [canvas[patch.window.slices()] for canvas, patch in pairs], self.min_visible_share)
@@ -64,12 +71,21 @@ class Studio:
         return None
 
 
-def composite(request: PaintRequest, layer: Layer) -> Patch:
+def composite(request: PaintRequest, layer: Layer, earlier: Sequence[Patch]) -> Patch:
     window = layer.window & request.view.camera.window
-    inside, shown = window.slices(layer.window), ~request.hidden[window.slices()]
-    alpha, shadow = (layer.alpha[inside] * shown)[..., None], (layer.shadow[inside] * shown)[..., None]
-    pixels = alpha * layer.colour[inside] + (1 - alpha) * (1 - shadow) * request.picture[window.slices()]
-    silhouette = layer.alpha[inside] > 0.5
+    inside = window.slices(layer.window)
+    hidden = request.hidden[window.slices()]
+    # An object in front has a soft edge too.
+    shown = np.clip(1 - 1.4 * cv2.GaussianBlur(hidden.astype(np.float32), (0, 0), 1.2), 0, 1) if hidden.any() else 1
+    alpha, shadow = (np.where(hidden, 0, part[inside] * shown) for part in (layer.alpha, layer.shadow))
+    for patch in earlier:
+        shadow[window.cut(patch.silhouette, patch.window)] = 0
+    # Most of a shadow's window stays as it is, and need not be stored.
+    left, top, width, height = cv2.boundingRect(((layer.alpha[inside] > 0) | (shadow > _FAINT)).astype(np.uint8))
+    used = Window(window.left + left, window.top + top, max(width, 1), max(height, 1))
+    part = used.slices(window)
+    alpha, shadow, silhouette = alpha[part][..., None], shadow[part][..., None], layer.alpha[inside][part] > 0.5
+    pixels = alpha * layer.colour[inside][part] + (1 - alpha) * (1 - shadow) * request.picture[used.slices()]
     return Patch(
-        request.view.channel, window, pixels.round().clip(0, 255).astype(np.uint8), silhouette, silhouette & shown
+        request.view.channel, used, pixels.round().clip(0, 255).astype(np.uint8), silhouette, silhouette & ~hidden[part]
     )

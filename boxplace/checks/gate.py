@@ -10,10 +10,10 @@ import shapely
 from great_expectations import expectations as expect
 from great_expectations.data_context.types.base import ProgressBarsConfig
 
+from boxplace.datasets.frames import ATTRIBUTES
 from boxplace.geometry.boxes import Box
 from boxplace.settings import MAX_SIZE_LWH_M, MIN_SIZE_M, VEHICLE_CLASSES
 
-_ATTRIBUTES = ("vehicle.moving", "vehicle.stopped", "vehicle.parked", "cycle.with_rider", "cycle.without_rider")
 _BOUNDS = {
     **{
         name: (MIN_SIZE_M, most) for name, most in zip(("length_m", "width_m", "height_m"), MAX_SIZE_LWH_M, strict=True)
@@ -43,7 +43,7 @@ def suite() -> gx.ExpectationSuite:
             ),
             expect.ExpectColumnValuesToMatchRegex(column="token", regex="^[0-9a-f]{32}$"),
             expect.ExpectColumnValuesToBeInSet(column="vehicle_class", value_set=list(VEHICLE_CLASSES)),
-            expect.ExpectColumnValuesToBeInSet(column="attribute", value_set=list(_ATTRIBUTES)),
+            expect.ExpectColumnValuesToBeInSet(column="attribute", value_set=list(ATTRIBUTES)),
         ],
     )
 

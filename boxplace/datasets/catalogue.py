@@ -1,11 +1,19 @@
 """What an index says about a dataset as a whole, and which of its scenes a run uses."""
 
+import re
 from collections.abc import Sequence
+from typing import Literal
 
 from pydantic import BaseModel
 
 from boxplace.errors import BoxplaceError, suggest
 from boxplace.progress import log
+
+_HELD_OUT = re.compile(r"(?<![a-z])(e?val(id|idation|uation)?|test(ing)?|h[eo]ld.?out)(?![a-z])", re.IGNORECASE)
+
+
+def is_held_out(splits: Sequence[str]) -> bool:
+    return any(map(_HELD_OUT.search, splits))
 
 
 class SceneEntry(BaseModel, frozen=True):
@@ -19,9 +27,18 @@ class SceneEntry(BaseModel, frozen=True):
 
 
 class Catalogue(BaseModel, frozen=True):
+    format: Literal["nuscenes", "kitti"] = "nuscenes"
     version: str
     scenes: tuple[SceneEntry, ...]
     attributes: tuple[str, ...]
+    categories: tuple[str, ...] = ()
+
+    def donors_for(self, edited: Sequence[SceneEntry], most: int | None = None) -> list[SceneEntry]:
+        """The scenes whose vehicles may go into these: nothing from validation ever reaches a training scene."""
+        only_held_out = all(scene.held_out for scene in edited)
+        scenes = [scene for scene in self.scenes if only_held_out or not scene.held_out]
+        count = min(most or len(scenes), len(scenes))
+        return [scenes[place * len(scenes) // count] for place in range(count)]
 
     def select(self, split: str | None = None, names: Sequence[str] | None = None) -> list[SceneEntry]:
         if names:

@@ -17,10 +17,12 @@ from boxplace.errors import BadFrameError
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.poses import Pose
+from boxplace.geometry.windows import Window
 
+ATTRIBUTES = ("vehicle.moving", "vehicle.stopped", "vehicle.parked", "cycle.with_rider", "cycle.without_rider")
 VISIBILITY_NAMES = ("v0-40", "v40-60", "v60-80", "v80-100")
 VISIBILITY_BOUNDS = (0.0, 0.4, 0.6, 0.8, 1.0)
-_LIDAR_FIELDS = 5
+_PREVIEW_FOCAL_PX = 310
 _EGO_RETURNS_M = 2.5
 
 
@@ -62,6 +64,14 @@ class Picture:
         with self._opened() as image:
             return np.array(image.convert("RGB"))
 
+    def preview(self) -> tuple[Pixels, Camera]:
+        """A small copy for measuring light, and the camera that takes it."""
+        camera = self.camera.cropped(self.camera.window, _PREVIEW_FOCAL_PX / self.camera.intrinsic[0, 0])
+        size_px = camera.width_px, camera.height_px
+        with self._opened() as image:
+            image.draft("RGB", size_px)
+            return np.asarray(image.convert("RGB").resize(size_px, Image.Resampling.BOX)), camera
+
     def check(self) -> None:
         """Reads all of the file at a fraction of the cost of its pixels."""
         with self._opened() as image:
@@ -85,14 +95,17 @@ class Picture:
                 yield image
         except UnidentifiedImageError:
             raise BadFrameError(f"{self.path}: unreadable image (not a known picture format)") from None
-        except OSError as error:
-            raise BadFrameError(f"{self.path}: unreadable image ({error.strerror or error})") from None
+        except (OSError, SyntaxError) as error:  # The latter is Pillow's for a damaged PNG.
+            raise BadFrameError(
+                f"{self.path}: unreadable image ({getattr(error, 'strerror', None) or error})"
+            ) from None
 
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
     path: Path
     world_from_lidar: Pose
+    fields: int = 5  # Of float32 per return, starting with x, y and z.
 
     @property
     def size_bytes(self) -> int:
@@ -104,9 +117,9 @@ class Sweep:
             raw = self.path.read_bytes()
         except OSError as error:
             raise BadFrameError(f"{self.path}: unreadable lidar sweep ({error.strerror})") from None
-        if not raw or len(raw) % (4 * _LIDAR_FIELDS):
-            raise BadFrameError(f"{self.path}: lidar sweep is cut off, or not rows of {_LIDAR_FIELDS} float32")
-        points_m = np.frombuffer(raw, "<f4").reshape(-1, _LIDAR_FIELDS)[:, :3].astype(float)
+        if not raw or len(raw) % (4 * self.fields):
+            raise BadFrameError(f"{self.path}: lidar sweep is cut off, or not rows of {self.fields} float32")
+        points_m = np.frombuffer(raw, "<f4").reshape(-1, self.fields)[:, :3].astype(float)
         range_m = np.linalg.norm(points_m, axis=1)
         return self.world_from_lidar.apply(points_m[np.isfinite(range_m) & (range_m > _EGO_RETURNS_M)])
 
@@ -118,6 +131,10 @@ class Frame:
     pictures: tuple[Picture, ...]
     sweep: Sweep | None
     annotations: tuple[Annotation, ...]
+    time_s: float | None = None  # Since 1970, in UTC.
+    plane: Floats | None = None  # The road's height as the source gives it: z = plane @ (1, x, y).
+    unlabelled: tuple[Window, ...] = ()  # Parts of the picture where the source says that objects have no label.
+    unreadable: str | None = None  # What was wrong with its own text files.
 
     def picture(self, channel: str) -> Picture:
         return next(picture for picture in self.pictures if picture.channel == channel)
@@ -125,6 +142,15 @@ class Frame:
     @cached_property
     def points_m(self) -> Floats:
         return self.sweep.read_world_m() if self.sweep else np.zeros((0, 3))
+
+    @cached_property
+    def loose_points_m(self) -> Floats:
+        """Returns from the ground and from things that have no label."""
+        loose = np.ones(len(self.points_m), bool)
+        for box in (annotation.box for annotation in self.annotations):
+            near = np.flatnonzero(np.abs(self.points_m[:, 0] - box.centre_m[0]) < box.size_lwh_m.sum() / 2 + 0.4)
+            loose[near[box.grown(0.2, above_m=0.2).contains(self.points_m[near])]] = False
+        return np.asarray(self.points_m[loose])
 
     @cached_property
     def fault(self) -> str | None:
@@ -135,4 +161,4 @@ class Frame:
             _ = self.points_m
         except BadFrameError as error:
             return str(error)
-        return None
+        return self.unreadable

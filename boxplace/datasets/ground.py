@@ -11,7 +11,9 @@ CELL_M = 0.75
 REACHES_M = (3.0, 6.0)  # Far away the lidar's rings lie metres apart.
 MIN_SUPPORT = 5
 TOLERANCE_M = 0.12
+_CREST_M = 0.3  # How far above the ego vehicle's wheels the ground's plane may pass.
 _LEVEL_PRIOR = 0.5  # One ring of returns leaves the slope across it open.
+_FEET_LEVEL_PRIOR = 10.0  # A few boxes leave it more so.
 
 
 @dataclass(frozen=True)
@@ -21,35 +23,62 @@ class GroundPatch:
 
 
 class Ground:
-    def __init__(self, frame: Frame, loose_points_m: Floats) -> None:
-        """`loose_points_m` are the lidar returns outside every box."""
-        ordered_m = loose_points_m[np.argsort(loose_points_m[:, 2], kind="stable")]
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        ordered_m = frame.loose_points_m[np.argsort(frame.loose_points_m[:, 2], kind="stable")]
         cells = np.floor(ordered_m[:, :2] / CELL_M).astype(np.int64) @ [1 << 32, 1]
         lowest_m = ordered_m[np.unique(cells, return_index=True)[1]]
         # A box that the lidar never hit was placed by eye.
         feet_m = [annotation.box.bottom_m for annotation in frame.annotations if annotation.lidar_points]
-        self._support_m = np.vstack([lowest_m, *feet_m])
+        self.support_m = np.vstack([lowest_m, *feet_m])
 
     def at(self, xy_m: Floats) -> GroundPatch | None:
         """None where too little was measured, or where it is no plane."""
-        offsets_m = self._support_m[:, :2] - xy_m
+        if self._frame.sweep is None:
+            return self._without_lidar(xy_m)
+        offsets_m = self.support_m[:, :2] - xy_m
         distance_m = np.hypot(*offsets_m.T)
         for reach_m in REACHES_M:
             near = distance_m < reach_m
             if near.sum() >= MIN_SUPPORT:
-                return _fit(offsets_m[near], self._support_m[near, 2], 1 / (1 + distance_m[near] ** 2))
+                patch = _fit(offsets_m[near], self.support_m[near, 2], 1 / (1 + distance_m[near] ** 2))
+                return patch and self._facing_ego(patch, xy_m)
         return None
+
+    def _facing_ego(self, patch: GroundPatch, xy_m: Floats) -> GroundPatch:
+        """Sparse rings leave the slope along the line of sight loose. Ground that was seen faces the sensors."""
+        ego_m = self._frame.world_from_ego.translation_m
+        back_m = ego_m[:2] - xy_m
+        excess_m = max(patch.height_m + back_m @ patch.slope - ego_m[2] - _CREST_M, 0)
+        return _patch(np.array([patch.height_m, *(patch.slope - excess_m * back_m / max(back_m @ back_m, 1))]))
+
+    def _without_lidar(self, xy_m: Floats) -> GroundPatch:
+        if (plane := self._frame.plane) is not None:
+            return GroundPatch(float(plane @ [1, *xy_m]), (float(plane[1]), float(plane[2])))
+        feet_m = np.vstack([self._frame.world_from_ego.translation_m, self.support_m])
+        offsets_m = feet_m[:, :2] - xy_m
+        weights = 1 / (4 + (offsets_m**2).sum(1))
+        return _patch(_weighted_plane(offsets_m, feet_m[:, 2], weights, _FEET_LEVEL_PRIOR * weights.max()))
+
+
+def _patch(plane: Floats) -> GroundPatch:
+    return GroundPatch(float(plane[0]), (float(plane[1]), float(plane[2])))
+
+
+def _weighted_plane(offsets_m: Floats, heights_m: Floats, weights: Floats, level_prior: float) -> Floats:
+    design = np.column_stack([np.ones(len(heights_m)), offsets_m])
+    normal = design.T @ (design * weights[:, None]) + np.diag([1e-9, 1, 1]) * level_prior
+    return np.linalg.solve(normal, design.T @ (heights_m * weights))
 
 
 def _fit(offsets_m: Floats, heights_m: Floats, weights: Floats) -> GroundPatch | None:
     design = np.column_stack([np.ones(len(heights_m)), offsets_m])
-    prior = np.diag([1e-9, 1, 1]) * _LEVEL_PRIOR * weights.mean()
     # Strays are walls and branches, which lie above the ground, so start low.
     plane = np.array([np.percentile(heights_m, 30), 0, 0])
     for scale_m in (0.4, 0.2, 0.1, 0.05):
         trust = weights / (1 + ((heights_m - design @ plane) / scale_m) ** 2) ** 2
-        plane = np.linalg.solve(design.T @ (design * trust[:, None]) + prior, design.T @ (heights_m * trust))
+        plane = _weighted_plane(offsets_m, heights_m, trust, _LEVEL_PRIOR * weights.mean())
     agree = np.abs(heights_m - design @ plane) < TOLERANCE_M
     if agree.sum() < MIN_SUPPORT or weights[agree].sum() < 0.6 * weights.sum():
         return None
-    return GroundPatch(float(plane[0]), (float(plane[1]), float(plane[2])))
+    return _patch(plane)

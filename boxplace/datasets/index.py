@@ -4,6 +4,7 @@ A worker maps the files into memory and reads only its own scene's batch.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from boxplace.datasets.road import Road
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.poses import Pose
+from boxplace.geometry.windows import Window
 
 _TEXT, _COUNT, _NUMBERS = pa.string(), pa.int32(), pa.list_(pa.float64())
 SCHEMAS = {
@@ -25,6 +27,13 @@ SCHEMAS = {
         dict.fromkeys(("sample", "channel", "modality", "file"), _TEXT)
         | dict.fromkeys(("width_px", "height_px"), _COUNT)
         | dict.fromkeys(("intrinsic", "ego_wxyz", "ego_m", "mount_wxyz", "mount_m"), _NUMBERS)
+        | {
+            "fault": _TEXT,
+            "time_s": pa.float64(),
+            "lidar_fields": _COUNT,
+            "plane": _NUMBERS,
+            "unlabelled": pa.list_(pa.list_(_COUNT)),
+        }
     ),
     "annotations": pa.schema(
         dict.fromkeys(("sample", "token", "instance", "category", "vehicle_class", "attribute"), _TEXT)
@@ -32,6 +41,12 @@ SCHEMAS = {
         | dict.fromkeys(("wxyz", "centre_m", "size_lwh_m"), _NUMBERS)
     ),
 }
+
+
+def write_batches(index: Path, table: str, scenes: Iterable[list[dict[str, Any]]]) -> None:
+    with pa.ipc.new_file(str(index / f"{table}.arrow"), SCHEMAS[table]) as writer:
+        for rows in scenes:
+            writer.write_batch(pa.RecordBatch.from_pylist(rows, SCHEMAS[table]))
 
 
 def road_file(index: Path, scene_number: int) -> Path:
@@ -58,8 +73,10 @@ class Dataset:
     def batch(self, table: str, scene: SceneEntry) -> pa.RecordBatch:
         return pa.ipc.open_file(pa.memory_map(str(self.index / f"{table}.arrow"))).get_batch(scene.number)
 
-    def road(self, scene: SceneEntry) -> Road:
-        return Road.load(road_file(self.index, scene.number))
+    def road(self, scene: SceneEntry) -> Road | None:
+        """None for a source without maps."""
+        path = road_file(self.index, scene.number)
+        return Road.load(path) if path.exists() else None
 
     def frames(self, scene: SceneEntry) -> list[Frame]:
         """In time order."""
@@ -72,6 +89,8 @@ class Dataset:
         return [self._frame(token, sensors[token], annotations[token]) for token in scene.samples]
 
     def _frame(self, token: str, sensors: list[dict[str, Any]], annotations: list[Annotation]) -> Frame:
+        if fault := sensors[0]["fault"]:
+            return Frame(token, Pose.from_yaw(0, [0, 0, 0]), (), None, (), unreadable=f"{self.dataroot}/{fault}")
         # The top lidar comes first: boxes are labelled at its time, so its ego pose is the frame's.
         sensors.sort(key=lambda row: (row["channel"] != "LIDAR_TOP", row["modality"] != "lidar", row["channel"]))
         egos = [Pose.from_wxyz(row["ego_wxyz"], row["ego_m"]) for row in sensors]
@@ -82,5 +101,8 @@ class Dataset:
                 camera = Camera(pose, np.reshape(row["intrinsic"], (3, 3)), row["width_px"], row["height_px"])
                 pictures.append(Picture(row["channel"], self.dataroot, row["file"], camera))
             elif sweep is None:
-                sweep = Sweep(self.dataroot / row["file"], pose)
-        return Frame(token, egos[0], tuple(pictures), sweep, tuple(annotations))
+                sweep = Sweep(self.dataroot / row["file"], pose, row["lidar_fields"])
+        first = sensors[0]
+        plane = np.array(first["plane"]) if first["plane"] else None
+        unlabelled = tuple(Window(*window) for window in first["unlabelled"] or ())
+        return Frame(token, egos[0], tuple(pictures), sweep, tuple(annotations), first["time_s"], plane, unlabelled)

@@ -1,25 +1,34 @@
 """Opens a dataroot, and indexes it the first time."""
 
 from pathlib import Path
+from types import ModuleType
 
 from boxplace.datasets.index import Dataset
-from boxplace.datasets.nuscenes.indexer import source_files, write_index
+from boxplace.datasets.kitti import indexer as kitti
+from boxplace.datasets.nuscenes import indexer as nuscenes
 from boxplace.datasets.nuscenes.tables import find_tables
-from boxplace.files import digest, digest_files, home, refuse_inside, staged
+from boxplace.files import home, refuse_inside, staged
 from boxplace.progress import log
 
 INDEX_FORMAT = 1
 
 
+def locate(dataroot: Path, version: str | None = None) -> tuple[Path, ModuleType]:
+    """The folder of tables or of KITTI's files, and the indexer for it."""
+    if folder := kitti.find_folder(dataroot):
+        return folder, kitti
+    return find_tables(dataroot, version), nuscenes
+
+
 def open_dataset(dataroot: Path, version: str | None = None) -> Dataset:
-    tables = find_tables(dataroot, version)
+    tables, indexer = locate(dataroot, version)
     refuse_inside(home(), dataroot)
-    index = home() / f"index-{INDEX_FORMAT}" / digest(tables.name, digest_files(source_files(tables)))
+    index = home() / f"index-{INDEX_FORMAT}" / indexer.fingerprint(dataroot, tables)
     if not index.exists():
         log.info(f"Indexing {tables}")
         try:
             with staged(index) as draft:
-                write_index(tables, draft)
+                indexer.write_index(dataroot, tables, draft)
         except OSError:
             if not index.exists():  # Otherwise another process has just made the same index.
                 raise

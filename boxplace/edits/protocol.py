@@ -1,12 +1,15 @@
 """What a generator does. Planning, occlusion, compositing, checks, labels and storage are shared."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from boxplace.arrays import Mask, Pixels
+from boxplace.arrays import Floats, Mask, Pixels
 from boxplace.edits.types import Edit, Layer
 from boxplace.edits.views import View
+
+# Stands the edit again with another size, and turned by so many radians. It raises Declined if that breaks a rule.
+Refit = Callable[[Floats, float], Edit]
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,9 +21,11 @@ class PaintRequest:
 
 
 class Generator(Protocol):
+    """One serves one scene."""
+
     batch: int
 
-    def cast(self, edit: Edit) -> Edit:
-        """Fixes one look for all of the edit's views, or raises Declined."""
+    def cast(self, edit: Edit, placed: Sequence[Edit], refit: Refit) -> Edit:
+        """Fixes one look for all views, and the final box. Or it raises Declined. `placed` is the scene's others."""
 
     def paint(self, requests: Sequence[PaintRequest]) -> list[Layer]: ...

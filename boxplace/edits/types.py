@@ -36,6 +36,10 @@ class Slot:
     action: str = "insert"
     range_m: tuple[float, float] | None = None
     yaw_deg: float | None = None  # None follows the road.
+    tolerance_deg: float = 0  # How far a generator may turn it, to the heading that a donor really shows.
+    wants_cover: bool = False  # Partly behind something, if such a spot can be found.
+    wants_seam: bool = False  # Likewise, seen by two cameras.
+    any_class: bool = False  # The class was drawn, not asked for, and may change if it fits nowhere.
     spot: Spot | None = None  # A user's row fixes all of it.
     size_lwh_m: tuple[float | None, float | None, float | None] = (None, None, None)
     category: str = ""  # Where a user's row asks for one kind within the class.
@@ -53,15 +57,24 @@ class Shard:
         return f"{self.variant}/{self.scene_number}"
 
 
+@dataclass(frozen=True)
+class Look:
+    name: str = ""  # For people: the donor's annotation and camera, or the mesh.
+    instance: str = ""  # The donor's.
+    number: int = 0  # For the generator.
+
+
 @dataclass(frozen=True, eq=False)
 class Edit:
     slot: Slot
     frame: Frame
     category: str
-    box: Box
+    box: Box  # The label, which is level.
+    stance: Box  # As it leans with the ground.
     attribute: str
     views: tuple[View, ...]
     seed: int
+    look: Look = Look()
 
 
 @dataclass(frozen=True, eq=False)

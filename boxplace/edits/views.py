@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
+from boxplace.arrays import Floats
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
 
 MIN_VIEW_PX = 4.0
+KERB_M = 0.3  # Returns lower than this are the ground or its kerbs.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,3 +56,11 @@ def is_behind(view: View, box: Box, other_view: View, other_box: Box) -> bool:
     return view.channel == other_view.channel and in_front(
         view.camera, other_box, box, view.outline & other_view.outline
     )
+
+
+def returns_in_front(points_m: Floats, box: Box, camera: Camera) -> int:
+    """How many of the lidar's points lie between the camera and the box, above the height of a kerb."""
+    rays_m = points_m - camera.position_m
+    rays_m = rays_m[rays_m @ (box.centre_m - camera.position_m) > 0]
+    entry = box.grown(0, -KERB_M).entry(camera.position_m, rays_m)
+    return int((np.isfinite(entry) & (entry > 1)).sum())

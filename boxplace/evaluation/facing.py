@@ -1,6 +1,6 @@
 """Judges vehicles in the town by drawing the town's own shapes into their boxes, both ways round.
 
-Nothing is learnt: the rendering that matches the pixels best, in its best body colour, gives the heading.
+Nothing is learnt: the rendering that matches the pixels best, at its best exposure and body colour, gives the heading.
 """
 
 import math
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from scipy.optimize import nnls
 
 from boxplace.arrays import Mask, Pixels
 from boxplace.edits.views import View
@@ -18,13 +19,13 @@ from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import Pose
 from boxplace.geometry.windows import Window
 from boxplace.meshes.caster import RayCaster
-from boxplace.meshes.mesh import Material, Mesh
+from boxplace.meshes.mesh import COLOURS, Material, Mesh
 from boxplace.meshes.vehicles import shapes
 from boxplace.preparing.masks import PictureMasks
 from boxplace.store.store import Store
 from boxplace.store.tables import boxes_of
 from boxplace.town.layout import LOCATION
-from boxplace.town.stage import COLOURS, daylight
+from boxplace.town.stage import daylight
 
 # A vehicle is recognised when a rendering leaves at most this share of the error that one flat colour leaves.
 RECOGNISED_ERROR_SHARE = 0.5
@@ -69,8 +70,10 @@ def _error_share(picture: Pixels, view: View, hidden: Mask, mesh: Mesh) -> float
     if not used.any():
         return math.inf
     seen, fixed, painted = picture[window.slices()][used] / 255, fixed[used], painted[used]
-    body_colour = (painted * (seen - fixed)).sum(0) / max((painted**2).sum(), 1e-9)
-    return float(np.square(seen - fixed - painted * body_colour).mean() / max(seen.var(0).mean(), 1e-9))
+    # Exposure, black level and body colour are free.
+    terms = np.column_stack([fixed.ravel(), np.ones(fixed.size), np.kron(painted, np.eye(3))])
+    factors, _ = nnls(terms, seen.ravel())
+    return float(np.square(seen.ravel() - terms @ factors).mean() / max(seen.var(0).mean(), 1e-9))
 
 
 def judge_store(path: Path) -> dict[str, Tally]:

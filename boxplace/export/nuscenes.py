@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from boxplace.augmenting.validation import require_passed
+from boxplace.datasets.kitti.indexer import KITTI
 from boxplace.datasets.nuscenes import tables as t
+from boxplace.errors import BoxplaceError
 from boxplace.export.nuscenes_tables import TableChanges
 from boxplace.export.pictures import write_pictures
 from boxplace.export.source import source_of, variant_shards
@@ -29,11 +31,17 @@ def check_destination(destination: Path, dataroot: Path) -> None:
     refuse_occupied(destination, "export")
 
 
+def check_exportable(version: str, named: Path) -> None:
+    if version == KITTI:
+        raise BoxplaceError(f"{named}: edits of KITTI cannot be exported yet; read them from the store")
+
+
 def export_nuscenes(
     store_path: Path, destination: Path, variant: str | None = None, copy: bool = False, dataroot: Path | None = None
 ) -> int:
     """Gives the number of new annotations. Unedited sensor files are links to the source's, unless `copy`."""
     store = Store(store_path)
+    check_exportable(store.provenance.version, store_path)
     keys = variant_shards(store, variant)
     require_passed(store)
     source = source_of(store, dataroot).dataroot

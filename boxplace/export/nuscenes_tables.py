@@ -57,7 +57,7 @@ class TableChanges:
             self._instances.append(
                 {"token": row.instance, "category_token": self._token("category", row.category)} | ends
             )
-        marks = shard.edits[["token", "edit_id", "variant", "track", "action"]].assign(generator=self.generator)
+        marks = shard.edits[["token", "edit_id", "variant", "track", "action", "look"]].assign(generator=self.generator)
         self._marks += marks.to_dict("records")
 
     def write(self, folder: Path) -> None:

@@ -1,10 +1,12 @@
 """Writes edited pictures as their sources were written."""
 
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, JpegImagePlugin
 
+from boxplace.arrays import Pixels
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest_files
 from boxplace.store.shard import ShardData
@@ -16,10 +18,14 @@ def write_pictures(shard: ShardData, dataroot: Path, destination: Path) -> None:
         if not path.is_file() or digest_files([path]) != source_digest:
             raise BoxplaceError(f"{path}: is gone or has changed since it was edited")
         (destination / file).parent.mkdir(parents=True, exist_ok=True)
-        with Image.open(path) as source, (destination / file).open("xb") as target:
-            options = {}
-            if isinstance(source, JpegImagePlugin.JpegImageFile):
-                # Other tables would change pixels all over the picture, a mark that a detector can learn.
-                options = {"qtables": source.quantization, "subsampling": JpegImagePlugin.get_sampling(source)}
-            edited = Image.fromarray(shard.edited(file, np.asarray(source.convert("RGB"))))
-            edited.convert(source.mode).save(target, source.format, **options)
+        with (destination / file).open("xb") as target:
+            save_like(path, shard.edited(file, np.asarray(Image.open(path).convert("RGB"))), target)
+
+
+def save_like(source_path: Path, pixels: Pixels, target: BinaryIO) -> None:
+    with Image.open(source_path) as source:
+        options = {}
+        if isinstance(source, JpegImagePlugin.JpegImageFile):
+            # Other tables would change pixels all over the picture, a mark that a detector can learn.
+            options = {"qtables": source.quantization, "subsampling": JpegImagePlugin.get_sampling(source)}
+        Image.fromarray(pixels).convert(source.mode).save(target, source.format, **options)

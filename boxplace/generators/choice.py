@@ -1,51 +1,126 @@
-"""Which generator a run uses. The choice is made once, without torch, and each worker loads it once."""
+"""Which generator a run uses. The choice is made once, and is small enough to send to each worker."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
-from boxplace.datasets.catalogue import Catalogue, SceneEntry
+from boxplace.bank.matching import open_bank
+from boxplace.blending.sun import Daylight
+from boxplace.datasets.catalogue import SceneEntry
+from boxplace.datasets.index import Dataset
 from boxplace.edits.protocol import Generator
 from boxplace.errors import BoxplaceError
+from boxplace.files import digest_files
+from boxplace.generators.transplant import Transplant
 from boxplace.models.card import TOWN_MODEL, model_digest, read_card
 from boxplace.settings import AugmentSettings
 from boxplace.town.layout import LOCATION
+
+CutBank = Callable[[Dataset, Sequence[SceneEntry]], list[Path]]
 
 
 @dataclass(frozen=True)
 class GeneratorChoice:
     name: str
-    classes: tuple[str, ...]
+    classes: Mapping[str, int]  # What it can make; for a bank, with the number of vehicles that it has of each.
     digest: str
-    model: Path
-    sampling_steps: int | None
+    files: tuple[Path, ...]
+    spans_cameras: bool = True
+    # A class whose donors are all from one scene has none for that scene, where they already show.
+    barren_scenes: Mapping[str, int] = field(default_factory=dict)
 
 
-def choose_generator(settings: AugmentSettings, catalogue: Catalogue, scenes: Sequence[SceneEntry]) -> GeneratorChoice:
-    if not settings.model and any(scene.location != LOCATION for scene in scenes):
-        raise BoxplaceError(
-            f"{settings.dataroot}: needs a model; make one with `boxplace train` and pass it as --model"
+class _Kind(Protocol):
+    def choose(
+        self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], cut: CutBank
+    ) -> GeneratorChoice: ...
+
+    def load(self, settings: AugmentSettings, choice: GeneratorChoice, daylight: Daylight) -> Generator: ...
+
+
+class _Transplant:
+    def choose(
+        self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], cut: CutBank
+    ) -> GeneratorChoice:
+        files = tuple(cut(dataset, dataset.catalogue.donors_for(scenes, settings.bank_scenes)))
+        bank = open_bank(files)
+        if not len(bank.table):
+            raise BoxplaceError(
+                f"{dataset.dataroot}: shows no vehicle clearly enough to transplant; try --generator render"
+            )
+        classes = bank.instances_by_class()
+        homes = {name: set(bank.scene[bank.vehicle_class == name].tolist()) for name in classes}
+        barren = {
+            name: min(numbers)
+            for name, numbers in homes.items()
+            if len(numbers) == 1 and dataset.catalogue.format != "kitti"
+        }
+        return GeneratorChoice(
+            "transplant",
+            dict(sorted(classes.items())),
+            digest_files(files),
+            files,
+            barren_scenes=barren,
         )
-    folder = settings.model or TOWN_MODEL
-    card = read_card(folder)
-    # Two training scenes of the mini set are validation scenes of the full one.
-    leaked = [
-        *card.held_out_scenes,
-        *sorted({scene.name for scene in catalogue.scenes if scene.held_out} & set(card.scenes)),
-    ]
-    if leaked and (training := [scene.name for scene in scenes if not scene.held_out]):
-        raise BoxplaceError(
-            f"{folder}: was trained on validation or test scenes ({leaked[0]}), "
-            f"so it may not edit training scenes ({training[0]})"
+
+    def load(self, settings: AugmentSettings, choice: GeneratorChoice, daylight: Daylight) -> Generator:
+        return Transplant(open_bank(choice.files), daylight)
+
+
+class _Render:
+    def choose(
+        self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], cut: CutBank
+    ) -> GeneratorChoice:
+        from boxplace.rendering.assets import Assets, load_gltf
+
+        folder = settings.meshes.resolve() if settings.meshes else None
+        assets = Assets(folder)
+        for path in (path for paths in assets.files.values() for path in paths):
+            load_gltf(path)  # A bad file is refused before any work.
+        # A .gltf file keeps its buffers and textures beside it.
+        content = digest_files(sorted(path for path in folder.rglob("*") if path.is_file())) if folder else "built-in"
+        return GeneratorChoice(
+            "render", dict.fromkeys(assets.counts, 0), content, (folder,) if folder else (), not settings.repaint
         )
-    return GeneratorChoice(
-        settings.generator, card.classes, model_digest(folder), folder.resolve(), settings.sampling_steps
-    )
+
+    def load(self, settings: AugmentSettings, choice: GeneratorChoice, daylight: Daylight) -> Generator:
+        from boxplace.generators.render import Render
+        from boxplace.rendering.assets import Assets
+
+        repainter = None
+        if settings.repaint:
+            from boxplace.rendering.repaint import load_repainter
+
+            repainter = load_repainter(settings.repaint_base, settings.repaint_controlnet)
+        return Render(Assets(choice.files[0] if choice.files else None), daylight, repainter)
 
 
-@lru_cache(maxsize=1)
-def load_generator(choice: GeneratorChoice) -> Generator:
-    from boxplace.generators.diffusion import Diffusion
+class _Diffusion:
+    def choose(
+        self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], cut: CutBank
+    ) -> GeneratorChoice:
+        if not settings.model and any(scene.location != LOCATION for scene in scenes):
+            raise BoxplaceError(f"{settings.dataroot}: diffusion needs a model; make one with `boxplace train`")
+        folder = settings.model or TOWN_MODEL
+        card = read_card(folder)
+        # Two training scenes of the mini set are validation scenes of the full one.
+        held_out_here = {scene.name for scene in dataset.catalogue.scenes if scene.held_out}
+        leaked = [*card.held_out_scenes, *sorted(held_out_here.intersection(card.scenes))]
+        if leaked and (training := [scene.name for scene in scenes if not scene.held_out]):
+            raise BoxplaceError(
+                f"{folder}: was trained on validation or test scenes ({leaked[0]}), "
+                f"so it may not edit training scenes ({training[0]})"
+            )
+        return GeneratorChoice(
+            "diffusion", dict.fromkeys(card.classes, 0), model_digest(folder), (folder.resolve(),), False
+        )
 
-    return Diffusion(choice.model, choice.sampling_steps)
+    def load(self, settings: AugmentSettings, choice: GeneratorChoice, daylight: Daylight) -> Generator:
+        from boxplace.generators.diffusion import Diffusion
+
+        return Diffusion(choice.files[0], choice.digest, settings.sampling_steps)
+
+
+# Each imports torch or OpenGL only where it is loaded.
+GENERATORS: dict[str, _Kind] = {"transplant": _Transplant(), "render": _Render(), "diffusion": _Diffusion()}

@@ -1,6 +1,7 @@
 """The paper's method: inpaint the box's hull, steered by its box map."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import cv2
@@ -8,20 +9,27 @@ import numpy as np
 
 from boxplace.conditioning.crops import crop_corners, crop_window, resize
 from boxplace.conditioning.example import Example
-from boxplace.edits.protocol import PaintRequest
+from boxplace.edits.protocol import PaintRequest, Refit
 from boxplace.edits.types import Declined, Edit, Layer
 from boxplace.geometry.windows import Window
 from boxplace.models.folder import load_model
+from boxplace.models.inpainter import Inpainter
 from boxplace.models.sampler import sample
+
+
+@lru_cache(maxsize=1)
+def _loaded(folder: Path, digest: str) -> Inpainter:
+    """A worker may outlive a model: the digest makes it load one that was trained on."""
+    return load_model(folder)
 
 
 class Diffusion:
     batch = 8
 
-    def __init__(self, folder: Path, steps: int | None) -> None:
-        self.model, self.steps = load_model(folder), steps
+    def __init__(self, folder: Path, digest: str, steps: int | None) -> None:
+        self.model, self.steps = _loaded(folder, digest), steps
 
-    def cast(self, edit: Edit) -> Edit:
+    def cast(self, edit: Edit, placed: Sequence[Edit], refit: Refit) -> Edit:
         # The seed alone would give each camera another vehicle.
         if len(edit.views) > 1:
             raise Declined("two cameras see it, and the model cannot keep one look in both")

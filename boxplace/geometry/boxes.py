@@ -54,6 +54,14 @@ class Box:
         shift = Pose(np.eye(3), np.array([0, 0, (above_m - below_m) / 2]))
         return Box(self.world_from_box @ shift, np.add(self.size_lwh_m, [2 * sides_m, 2 * sides_m, below_m + above_m]))
 
+    def leaning(self, slope: Sequence[float]) -> Box:
+        """As a vehicle really stands on ground that rises so much per metre along x and y. Labels are level."""
+        up = np.array([-slope[0], -slope[1], 1]) / np.linalg.norm([*slope, 1])
+        left = np.cross(up, self.world_from_box.rotation[:, 0])
+        left /= np.linalg.norm(left)
+        rotation = np.column_stack([np.cross(left, up), left, up])
+        return Box(Pose(rotation, self.bottom_m + up * self.size_lwh_m[2] / 2), self.size_lwh_m)
+
     def local(self, points_m: Floats) -> Floats:
         return np.asarray((points_m - self.centre_m) @ self.world_from_box.rotation)
 

@@ -59,3 +59,8 @@ class Window:
             ring = (shapely.get_coordinates(convex) - [self.left, self.top]) * 16
             cv2.fillConvexPoly(mask, ring.round().astype(np.int32), (1,), shift=4)
         return mask.astype(bool)
+
+
+def largest_part(mask: Mask) -> Mask:
+    count, parts, facts, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=4)
+    return np.asarray(parts == 1 + facts[1:, cv2.CC_STAT_AREA].argmax()) if count > 1 else mask

@@ -27,6 +27,18 @@ class Material(IntEnum):
     LEAVES = 9
 
 
+LAMPS = (Material.HEADLAMP, Material.TAIL_LAMP)
+# Paint, walls and ground take their colour from elsewhere.
+COLOURS = np.zeros((len(Material), 3), np.float32)
+COLOURS[Material.GLASS] = 0.12, 0.17, 0.23
+COLOURS[Material.RUBBER] = 0.07, 0.07, 0.08
+COLOURS[Material.METAL] = 0.68, 0.69, 0.72
+COLOURS[Material.HEADLAMP] = 1.0, 0.98, 0.82
+COLOURS[Material.TAIL_LAMP] = 0.95, 0.06, 0.05
+COLOURS[Material.PANEL] = 0.88, 0.88, 0.85
+COLOURS[Material.LEAVES] = 0.22, 0.45, 0.2
+
+
 @dataclass(frozen=True, eq=False)
 class Mesh:
     triangles_m: Floats  # faces x 3 corners x 3, anticlockwise from outside

@@ -3,11 +3,9 @@
 import os
 from dataclasses import dataclass
 
-from boxplace.arrays import Floats
-from boxplace.geometry.windows import Window
+from boxplace.arrays import Floats, Mask
 
 HUB_ID = "facebook/sam-vit-base"
-_BOX_MARGIN_PX = 4
 
 
 def sam_source() -> str:
@@ -17,11 +15,10 @@ def sam_source() -> str:
 
 @dataclass(frozen=True, eq=False)
 class Prompt:
-    window: Window
-    points_px: Floats  # On the object; there may be none.
+    """One object in a crop."""
 
-    def reach(self, picture: Window) -> Window:
-        """The part of the picture that the mask is given for."""
-        grow = _BOX_MARGIN_PX
-        box = self.window
-        return Window(box.left - grow, box.top - grow, box.width + 2 * grow, box.height + 2 * grow) & picture
+    expected: Mask  # Where its box says that it is.
+    points: Floats  # Rows of x, y, and 1 for a pixel of the object or 0 for one of a neighbour. There may be none.
+
+    def mirrored(self) -> "Prompt":
+        return Prompt(self.expected[:, ::-1], self.points * [-1, 1, 1] + [self.expected.shape[1] - 1, 0, 0])

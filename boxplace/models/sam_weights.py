@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -38,7 +39,7 @@ _RENAMES = (
 )
 
 
-def load_sam() -> torch.nn.Module:
+def load_sam() -> Any:
     source = sam_source()
     try:
         if Path(source).is_dir():
@@ -52,6 +53,7 @@ def load_sam() -> torch.nn.Module:
         raise BoxplaceError(f"{source}: cannot load Segment Anything ({cause}); set BOXPLACE_SAM to a copy") from None
     for pattern, replacement in _RENAMES:
         weights = {re.sub(pattern, replacement, name): value for name, value in weights.items()}
-    sam: torch.nn.Module = sam_model_registry["vit_b"]()
-    sam.load_state_dict(weights)
+    with torch.device("meta"):  # Random starting weights would take seconds.
+        sam = sam_model_registry["vit_b"]()
+    sam.load_state_dict(weights, assign=True)
     return sam.eval()

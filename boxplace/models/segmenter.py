@@ -1,7 +1,10 @@
-"""Segment Anything, run only on the part of its square input that a wide picture fills."""
+"""Segment Anything on a crop around one object.
+
+The encoder runs on one or two of its attention windows instead of all 25, which takes a twentieth of the time, and
+a far object gets more tokens than it would in the whole picture.
+"""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -10,13 +13,13 @@ import torch
 from segment_anything.modeling.image_encoder import window_partition, window_unpartition
 from torch.nn import functional
 
-from boxplace.arrays import Mask, Pixels
-from boxplace.geometry.windows import Window
+from boxplace.arrays import Floats, Mask, Pixels
+from boxplace.geometry.windows import Window, largest_part
 from boxplace.models.device import best_device, has_fast_bfloat16
 from boxplace.models.prompts import Prompt
 from boxplace.models.sam_weights import load_sam
 
-_INPUT_PX, _TOKEN_PX, _LOGIT_PX = 1024, 16, 4
+_WINDOW_PX, _TOKEN_PX, _LOGIT_PX = 224, 16, 4
 
 
 class Segmenter:
@@ -26,35 +29,45 @@ class Segmenter:
         self.sam: Any = load_sam().to(self.device)
         self.sam.image_encoder.to(self.dtype)
         self.sam.mask_decoder.to(self.dtype)
+        self._positions = self.sam.prompt_encoder.get_dense_pe()
+
+    def segment(self, crop: Pixels, prompt: Prompt) -> Floats:
+        """The logit of each pixel: above 0 is the object."""
+        scale = min(_WINDOW_PX / min(crop.shape[:2]), 1.5 * _WINDOW_PX / max(crop.shape[:2]))
+        method = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
+        features = self.encode(cv2.resize(crop, None, fx=scale, fy=scale, interpolation=method))
+        points, shrink = (prompt.points + np.array([0.5, 0.5, 0])) * [scale, scale, 1], scale / _LOGIT_PX
+        candidates, quality = self.decode(features, _bounds(prompt.expected) * scale, points)
+        small = cv2.resize(prompt.expected.astype(np.float32), None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+        expected = Window(0, 0, *candidates.shape[:0:-1]).cut(small > 0.5)
+        # The model offers a part, the whole, and the whole with its neighbours; the box says which is meant.
+        logits = candidates[
+            np.argmax(
+                [_iou(c > 0, expected) + q + _iou(c > 1, c > -1) for c, q in zip(candidates, quality, strict=True)]
+            )
+        ]
+        if (logits > 0).any():
+            # Asked again with its own answer and a box that fits it, it drops stray background.
+            logits = self.decode(features, _bounds(largest_part(logits > 0)) * _LOGIT_PX, points, logits)[0][0]
+        to_logits = np.array([[shrink, 0, (shrink - 1) / 2], [0, shrink, (shrink - 1) / 2]])
+        flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(logits, to_logits, crop.shape[1::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
     @torch.inference_mode()
-    def segment(self, picture: Pixels, prompts: Sequence[Prompt]) -> list[Mask]:
-        """One mask per prompt, over the prompt's reach, all from one encoding."""
-        height_px, width_px = picture.shape[:2]
-        scale = _INPUT_PX / max(height_px, width_px)
-        features = self._encode(cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
+    def decode(
+        self, features: torch.Tensor, box_px: Floats, points: Floats, earlier: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """The model's four masks as logits, its single best guess first, and its own estimate of their quality."""
+        box, marks = (torch.tensor(a[None], dtype=torch.float32, device=self.device) for a in (box_px, points))
+        hint = None if earlier is None else torch.tensor(earlier[None, None], device=self.device)
+        sparse, dense = self.sam.prompt_encoder((marks[..., :2], marks[..., 2]), box, hint)
         rows, columns = features.shape[2:]
-        positions = self.sam.prompt_encoder.get_dense_pe()[..., :rows, :columns].to(self.dtype)
-        masks = []
-        for prompt in prompts:
-            box = prompt.window
-            corners = torch.tensor(
-                [[box.left, box.top, box.left + box.width, box.top + box.height]], device=self.device
-            )
-            points = torch.tensor(prompt.points_px[None] * scale, dtype=torch.float32, device=self.device)
-            sparse, dense = self.sam.prompt_encoder((points, torch.ones_like(points[..., 0])), corners * scale, None)
-            dense = dense[..., :rows, :columns].to(self.dtype)
-            logits, _ = self.sam.mask_decoder(features, positions, sparse.to(self.dtype), dense, multimask_output=False)
-            at = ((prompt.reach(Window(0, 0, width_px, height_px)).pixels() + 0.5) * scale / _LOGIT_PX - 0.5).astype(
-                np.float32
-            )
-            coarse = logits[0, 0].float().cpu().numpy()
-            masks.append(
-                cv2.remap(coarse, at[..., 0], at[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) > 0
-            )
-        return masks
+        positions, dense = (t[..., :rows, :columns].to(self.dtype) for t in (self._positions, dense))
+        logits, quality = self.sam.mask_decoder.predict_masks(features, positions, sparse.to(self.dtype), dense)
+        return logits[0].float().cpu().numpy(), quality[0].float().cpu().numpy()
 
-    def _encode(self, picture: Pixels) -> torch.Tensor:
+    @torch.inference_mode()
+    def encode(self, picture: Pixels) -> torch.Tensor:
         encoder = self.sam.image_encoder
         rows, columns = (math.ceil(side_px / _TOKEN_PX) for side_px in picture.shape[:2])
         pixels = (torch.from_numpy(picture).to(self.device).permute(2, 0, 1) - self.sam.pixel_mean) / self.sam.pixel_std
@@ -74,6 +87,15 @@ class Segmenter:
             tokens = tokens + block.mlp(block.norm2(tokens))
         features: torch.Tensor = encoder.neck(tokens.permute(0, 3, 1, 2))
         return features
+
+
+def _bounds(mask: Mask) -> Floats:
+    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    return np.array([left, top, left + width, top + height], float)
+
+
+def _iou(first: Mask, second: Mask) -> float:
+    return float((first & second).sum() / max((first | second).sum(), 1))
 
 
 def _attend(attention: Any, tokens: torch.Tensor) -> torch.Tensor:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -18,6 +18,7 @@ from boxplace.errors import BoxplaceError, suggest
 from boxplace.progress import log
 from boxplace.settings import MAX_SIZE_LWH_M, MIN_SIZE_M, VEHICLE_CLASSES
 
+ROW_TOLERANCE_DEG = 3.0
 MAX_PLAN_BYTES = 200_000_000
 _TITLE_LINES = 50
 _SEPARATORS = ",;\t|"
@@ -36,13 +37,14 @@ class PlanRow(BaseModel):
     length_m: float | None = Field(None, ge=MIN_SIZE_M, le=MAX_SIZE_LWH_M[0])
     width_m: float | None = Field(None, ge=MIN_SIZE_M, le=MAX_SIZE_LWH_M[1])
     height_m: float | None = Field(None, ge=MIN_SIZE_M, le=MAX_SIZE_LWH_M[2])
+    tolerance_deg: float = Field(ROW_TOLERANCE_DEG, ge=0, le=45)
     edit_id: str = ""
     track: str = ""
     variant: str = DEFAULT_VARIANT
     target: str = ""
     exemplar: str = ""
 
-    @field_validator("x_m", "y_m", "yaw_deg", "length_m", "width_m", "height_m", mode="before")
+    @field_validator("x_m", "y_m", "yaw_deg", "length_m", "width_m", "height_m", "tolerance_deg", mode="before")
     @classmethod
     def _as_typed(cls, text: str) -> str:
         # No value here reaches a thousand, so a comma can only be a decimal mark.
@@ -77,26 +79,46 @@ class PlanRow(BaseModel):
 
 def read_plan(path: Path, catalogue: Catalogue) -> list[tuple[int, Slot]]:
     """Slots with their scenes' numbers."""
-    samples = {token.lower(): (scene.number, token) for scene in catalogue.scenes for token in scene.samples}
+    return to_slots(path, _records(path), catalogue)
+
+
+def to_slots(
+    source: object, records: Iterable[tuple[int, dict[str, str]]], catalogue: Catalogue
+) -> list[tuple[int, Slot]]:
+    """`records` are line numbers, or 0, with the cells of each."""
+    samples = {_sample_key(token): (scene.number, token) for scene in catalogue.scenes for token in scene.samples}
     first_lines: dict[tuple[object, ...], int] = {}
     slots: list[tuple[int, Slot]] = []
-    for line, values in _records(path):
-        row = _parse(values, f"{path}, line {line}")
-        if row.sample.lower() not in samples:
-            raise BoxplaceError(f"{path}, line {line}: {catalogue.version} has no sample '{row.sample}'")
-        number, token = samples[row.sample.lower()]
+    for line, values in records:
+        where = place(source, line)
+        row = _parse(values, where)
+        if _sample_key(row.sample) not in samples:
+            raise BoxplaceError(f"{where}: {catalogue.version} has no sample '{row.sample}'")
+        number, token = samples[_sample_key(row.sample)]
         edit_id, spot = row.edit_id or f"edit-{len(slots):06}", Spot(token, row.x_m, row.y_m, row.yaw_deg)
         unique = {"edit_id": edit_id, "spot": spot, "track, and tracks of several rows cannot be made yet": row.track}
         for what, value in unique.items():
             if value and (first := first_lines.setdefault((row.variant, what, value), line)) != line:
-                raise BoxplaceError(f"{path}, line {line}: repeats line {first}'s {what}")
-        size_lwh_m = (row.length_m, row.width_m, row.height_m)
-        kind = row.category if row.category.count(".") > 1 else ""
-        slot = Slot(edit_id, vehicle_class(row.category), row.variant, row.track)
+                raise BoxplaceError(f"{where}: repeats line {first}'s {what}")
+        slot = Slot(edit_id, vehicle_class(row.category), row.variant, row.track, tolerance_deg=row.tolerance_deg)
+        # Where a class has several categories, as KITTI's Car and Van are, a row that names one means it.
+        is_exact = row.category.count(".") > 1 or (catalogue.format == "kitti" and row.category in ("car", "van"))
+        size_lwh_m, kind = (
+            (row.length_m, row.width_m, row.height_m),
+            row.category if is_exact or row.category == "van" else "",
+        )
         slots.append((number, replace(slot, spot=spot, size_lwh_m=size_lwh_m, category=kind, line=line)))
     if not slots:
-        raise BoxplaceError(f"{path}: has a header but no rows")
+        raise BoxplaceError(f"{source}: has a header but no rows")
     return slots
+
+
+def place(source: object, line: int) -> str:
+    return f"{source}, line {line}" if line else str(source)
+
+
+def _sample_key(token: str) -> str:
+    return token.lower().lstrip("0")  # Spreadsheets turn KITTI's frame 000042 into 42.
 
 
 def _parse(values: dict[str, Any], where: str) -> PlanRow:

@@ -8,10 +8,20 @@ import numpy as np
 
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
+from boxplace.datasets.nuscenes.indexer import vehicle_class
 from boxplace.edits.types import Slot
 from boxplace.settings import MAX_SIZE_LWH_M, MIN_SIZE_M
 
 MAX_SPECIMENS = 500
+TYPICAL_SIZES_M = {
+    "car": (4.6, 1.95, 1.7),
+    "truck": (6.9, 2.5, 2.8),
+    "bus": (11.0, 2.9, 3.5),
+    "trailer": (12.3, 2.9, 3.9),
+    "construction_vehicle": (6.4, 2.8, 3.2),
+    "motorcycle": (2.1, 0.8, 1.5),
+    "bicycle": (1.7, 0.6, 1.3),
+}
 
 
 class Specimen(NamedTuple):
@@ -19,24 +29,23 @@ class Specimen(NamedTuple):
     size_lwh_m: tuple[float, float, float]
 
 
-def _plausible(size_lwh_m: list[float]) -> bool:
+def plausible_size(size_lwh_m: list[float]) -> bool:
     return all(MIN_SIZE_M <= side_m <= most_m for side_m, most_m in zip(size_lwh_m, MAX_SIZE_LWH_M, strict=True))
 
 
 class Fleet:
     def __init__(self, dataset: Dataset, edited: Sequence[SceneEntry]) -> None:
-        only_held_out = all(scene.held_out for scene in edited)
         found: dict[str, dict[str, Specimen]] = defaultdict(dict)
-        for scene in dataset.catalogue.scenes:
-            if only_held_out or not scene.held_out:
-                batch = dataset.batch("annotations", scene)
-                firsts = np.unique(batch["instance"].dictionary_encode().indices, return_index=True)[1]
-                for row in batch.take(firsts).to_pylist():
-                    if row["vehicle_class"] and _plausible(row["size_lwh_m"]):
-                        found[row["vehicle_class"]][row["instance"]] = Specimen(
-                            row["category"], tuple(row["size_lwh_m"])
-                        )
+        for scene in dataset.catalogue.donors_for(edited):
+            batch = dataset.batch("annotations", scene)
+            firsts = np.unique(batch["instance"].dictionary_encode().indices, return_index=True)[1]
+            for row in batch.take(firsts).to_pylist():
+                if row["vehicle_class"] and plausible_size(row["size_lwh_m"]):
+                    found[row["vehicle_class"]][row["instance"]] = Specimen(row["category"], tuple(row["size_lwh_m"]))
         self.counts = {name: len(instances) for name, instances in found.items()}
+        for name in dataset.catalogue.categories:  # For a mesh of a class that the tables list, but the data lacks.
+            if (kind := vehicle_class(name)) and kind not in self.counts:
+                found[kind][name] = Specimen(name, TYPICAL_SIZES_M[kind])
         # Tokens are random, so the first few hundred are a fair sample, and small enough to send with each shard.
         self._specimens = {
             name: [group[token] for token in sorted(group)[:MAX_SPECIMENS]] for name, group in found.items()
@@ -44,7 +53,11 @@ class Fleet:
 
     def specimens(self, vehicle_class: str, category: str = "") -> list[Specimen]:
         """`category` narrows the class to one of the source's own, such as vehicle.bus.bendy."""
-        return [specimen for specimen in self._specimens.get(vehicle_class, ()) if category in ("", specimen.category)]
+        return [
+            specimen
+            for specimen in self._specimens.get(vehicle_class, ())
+            if category in ("", specimen.category.lower())
+        ]
 
     def draw(self, slot: Slot, rng: np.random.Generator) -> Specimen:
         specimens = self.specimens(slot.vehicle_class, slot.category)

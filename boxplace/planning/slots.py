@@ -1,7 +1,8 @@
 """Shares a run's edits out over quotas, classes, headings and scenes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from boxplace.datasets.catalogue import SceneEntry
 from boxplace.edits.types import Shard, Slot
 from boxplace.errors import BoxplaceError
 from boxplace.settings import AugmentSettings, Quota
+
+SAMPLED_TOLERANCE_DEG = 10.0
 
 
 def apportion(total: int, weights: Iterable[float], rng: np.random.Generator) -> Ints:
@@ -20,9 +23,9 @@ def apportion(total: int, weights: Iterable[float], rng: np.random.Generator) ->
 
 
 def sample_slots(
-    settings: AugmentSettings, scenes: Sequence[SceneEntry], mix: Mapping[str, float]
+    settings: AugmentSettings, scenes: Sequence[SceneEntry], mix: Mapping[str, float], barren: Mapping[str, int]
 ) -> list[tuple[int, Slot]]:
-    """Slots with their scenes' numbers. `mix` weighs the classes."""
+    """Slots with their scenes' numbers. `mix` weighs the classes; `barren` has a scene for a class to avoid."""
     frames = sum(len(scene.samples) for scene in scenes)
     if settings.edits > frames * settings.max_per_frame:
         raise BoxplaceError(
@@ -39,9 +42,38 @@ def sample_slots(
         )
         range_m = quota.range_m or (settings.min_range_m, settings.max_range_m)
         for name, yaw_deg in zip(classes, _headings_deg(settings, quota, count, rng), strict=True):
-            slots.append(Slot(f"edit-{len(slots):06}", name, range_m=range_m, yaw_deg=yaw_deg))
-    homes = apportion(len(slots), (len(scene.samples) for scene in scenes), rng)
-    return [(scenes[home].number, slot) for home, slot in zip(homes, slots, strict=True)]
+            slot = Slot(f"edit-{len(slots):06}", name, range_m=range_m, yaw_deg=yaw_deg)
+            # A turn towards a donor must not leave the quota.
+            margins_deg = [abs(((yaw_deg or 0) - bound + 180) % 360 - 180) for bound in quota.heading_deg or ()]
+            tolerance_deg, any_class = (
+                min([SAMPLED_TOLERANCE_DEG, *margins_deg]),
+                not (quota.category or settings.classes),
+            )
+            slots.append(replace(slot, tolerance_deg=tolerance_deg, any_class=any_class))
+    covered, seamed = (
+        apportion(len(slots), (1 - share, share), rng) for share in (settings.hidden_share, settings.two_camera_share)
+    )
+    slots = [
+        replace(slot, wants_cover=bool(a), wants_seam=bool(b))
+        for slot, a, b in zip(slots, covered, seamed, strict=True)
+    ]
+    homes = [scenes[home].number for home in apportion(len(slots), (len(scene.samples) for scene in scenes), rng)]
+    room = {scene.number: len(scene.samples) * settings.max_per_frame for scene in scenes}
+    _leave_barren_scenes(slots, homes, barren, Counter(room) - Counter(homes))
+    return list(zip(homes, slots, strict=True))
+
+
+def _leave_barren_scenes(slots: list[Slot], homes: list[int], barren: Mapping[str, int], room: Counter[int]) -> None:
+    partners = iter(range(len(slots)))
+    for number, slot in enumerate(slots):
+        if (home := homes[number]) == barren.get(slot.vehicle_class):
+            suitable = (n for n in partners if homes[n] != home and barren.get(slots[n].vehicle_class) != home)
+            partner = next(suitable, None)
+            if partner is not None:
+                homes[number], homes[partner] = homes[partner], home
+            elif roomy := [other for other, left in room.most_common(2) if other != home and left > 0]:
+                homes[number] = roomy[0]
+                room[roomy[0]] -= 1
 
 
 def _headings_deg(settings: AugmentSettings, quota: Quota, count: int, rng: np.random.Generator) -> list[float | None]:

@@ -1,18 +1,20 @@
 """Instance masks of a picture's labelled objects: the source's exact ones, or Segment Anything's, cached by content."""
 
 import threading
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
+import cv2
 import numpy as np
 import shapely
+from PIL import Image
 
-from boxplace.arrays import Floats, Mask
+from boxplace.arrays import Floats, Ints, Mask, Pixels
 from boxplace.datasets.frames import Frame, Picture
 from boxplace.edits.views import Sightlines, View
 from boxplace.files import digest, digest_files, home, staged
 from boxplace.geometry.windows import Window
+from boxplace.meshes.standins import likely_silhouette
 from boxplace.models.prompts import Prompt, sam_source
 from boxplace.progress import Stopwatch
 
@@ -20,8 +22,11 @@ if TYPE_CHECKING:
     from boxplace.models.segmenter import Segmenter
 
 MASK_FORMAT = 1
+_CONTEXT = 0.12  # Around the box, in shares of its longer side.
 _POINTS = 3
-_LOADING = threading.Lock()
+_SPECK_SHARE = 0.05
+_SURE, _LEVELS_PER_LOGIT = 8.0, 2
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @cache
@@ -31,10 +36,13 @@ def _segmenter() -> "Segmenter":
     return Segmenter()
 
 
-@dataclass(frozen=True, eq=False)
-class InstanceMask:
-    window: Window
-    pixels: Mask
+def _trimmed(mask: Mask) -> Mask:
+    """Without specks, frays and its rim, which would show the old background on top of a new vehicle."""
+    smooth = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), max(min(mask.shape) / 80, 0.5)) > 0.5
+    inner = cv2.erode(smooth.astype(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
+    _, parts, facts, _ = cv2.connectedComponentsWithStats(inner, connectivity=4)
+    areas_px = facts[:, cv2.CC_STAT_AREA]
+    return np.asarray((inner > 0) & (areas_px >= _SPECK_SHARE * areas_px[1:].max(initial=0))[parts])
 
 
 class PictureMasks:
@@ -48,48 +56,84 @@ class PictureMasks:
         )
 
     def mask(self, number: int, window: Window) -> Mask:
-        if number not in self._masks:
-            return np.zeros((window.height, window.width), bool)
-        return window.cut(self._masks[number].pixels, self._masks[number].window)
+        return self.logits(number, window) > 0
+
+    def logits(self, number: int, window: Window, mirrored: bool = False) -> Floats:
+        """How sure the segmenter is of each pixel, from -8 to 8. Asked about the mirror image, it errs elsewhere."""
+        if self._exact is not None:
+            return np.where(window.cut(self._exact) == number + 1, _SURE, -_SURE)
+        view = self.sightlines.view(self.sightlines.boxes[number])
+        if view is None:
+            return np.full((window.height, window.width), -_SURE)
+        around = Window.around(view.outline)
+        crop = Window.around(view.outline, 4 + round(_CONTEXT * max(around.width, around.height))) & view.camera.window
+        return window.cut(self._segment(number, view, crop, mirrored), crop) / _LEVELS_PER_LOGIT - _SURE
+
+    @property
+    def are_exact(self) -> bool:
+        return self._exact is not None
 
     def in_front(self, view: View, window: Window) -> Mask:
         """The pixels of the labelled objects that stand before the view's box."""
         hidden = np.zeros((window.height, window.width), bool)
         for number in view.occluders:
-            hidden |= self.mask(number, window)
+            outline = self.sightlines.outlines[number]
+            # A moving object lies a little off its box, which is labelled at the lidar's time.
+            reach = outline.buffer(2 + 0.05 * outline.area**0.5)
+            own = Window.around(reach)
+            mask = self.mask(number, own) & own.fill(reach)
+            hidden |= window.cut(mask if self.are_exact else _trimmed(mask), own)
         return hidden
 
     @cached_property
-    def _masks(self) -> dict[int, InstanceMask]:
-        numbers = self.picture.exact_masks()
-        if numbers is None:
-            return self._segment()
-        window = self.picture.camera.window
-        return {int(number) - 1: InstanceMask(window, numbers == number) for number in np.unique(numbers) if number}
+    def pixels(self) -> Pixels:
+        return self.picture.read()
 
-    def _segment(self) -> dict[int, InstanceMask]:
-        views = {number: self.sightlines.view(box) for number, box in enumerate(self.sightlines.boxes)}
-        picture = self.picture.camera.window
-        prompts = {
-            number: Prompt(Window.around(view.outline) & picture, self._points_on(number, view))
-            for number, view in views.items()
-            if view
-        }
-        asked = [(number, repr(prompt.window), prompt.points_px.tolist()) for number, prompt in prompts.items()]
-        key = digest(sam_source(), digest_files([self.picture.path]), asked)
-        path = home() / f"masks-{MASK_FORMAT}" / key[:2] / f"{key}.npz"
+    @cached_property
+    def _digest(self) -> str:
+        return digest_files([self.picture.path])
+
+    @cached_property
+    def _exact(self) -> Ints | None:
+        return self.picture.exact_masks()
+
+    def _segment(self, number: int, view: View, crop: Window, mirrored: bool) -> Pixels:
+        annotation = self.frame.annotations[number]
+        expected = likely_silhouette(annotation.vehicle_class, annotation.box, view.camera)
+        points = [(x, y, 1) for x, y in self._points_on(number, view)] + [
+            (x, y, 0) for x, y in self._points_beside(view, expected, crop)
+        ]
+        prompt = Prompt(crop.fill(expected), np.reshape(points, (-1, 3)) - [crop.left, crop.top, 0])
+        if not prompt.expected.any():
+            return prompt.expected.astype(np.uint8)
+        outline_px = shapely.get_coordinates(expected).round(1).tolist()
+        key = digest(sam_source(), self._digest, repr(crop), outline_px, prompt.points.tolist(), mirrored)
+        path = home() / f"masks-{MASK_FORMAT}" / key[:2] / f"{key}.png"
         if not path.exists():
-            with self.segmenting:
-                with _LOADING:
-                    segmenter = _segmenter()
-                masks = segmenter.segment(self.picture.read(), list(prompts.values()))
+            with self.segmenting, _ONE_AT_A_TIME:
+                way = np.s_[:, :: -1 if mirrored else 1]
+                logits = _segmenter().segment(crop.cut(self.pixels)[way], prompt.mirrored() if mirrored else prompt)[
+                    way
+                ]
             with staged(path) as draft:
-                np.savez_compressed(draft, *masks)
-        with np.load(path) as saved:
-            return {
-                number: InstanceMask(prompt.reach(picture), saved[f"arr_{place}"])
-                for place, (number, prompt) in enumerate(prompts.items())
-            }
+                Image.fromarray(
+                    np.ceil((logits.clip(-_SURE, _SURE) + _SURE) * _LEVELS_PER_LOGIT).astype(np.uint8)
+                ).save(draft)
+        return np.array(Image.open(path))
+
+    def _points_beside(self, view: View, expected: shapely.Polygon, crop: Window) -> list[tuple[int, int]]:
+        """A point on each of the largest neighbours that touch the object in the picture, clear of its box."""
+        around = shapely.box(
+            crop.left, crop.top, crop.left + crop.width - 1, crop.top + crop.height - 1
+        ) - view.outline.buffer(2)
+        touching = (
+            self.frame.annotations[n] for n in np.flatnonzero(shapely.intersects(expected, self.sightlines.outlines))
+        )
+        parts = [likely_silhouette(other.vehicle_class, other.box, view.camera) & around for other in touching]
+        largest = sorted((part for part in parts if part.area > 0.02 * expected.area), key=lambda part: -part.area)[
+            :_POINTS
+        ]
+        return [(round(point.x), round(point.y)) for point in shapely.point_on_surface(largest)]
 
     def _points_on(self, number: int, view: View) -> Floats:
         """A few of the object's lidar returns, spread across it, where no nearer box is in the way."""

@@ -16,8 +16,8 @@ _SLOT = "edit_id variant track action vehicle_class"
 _SIZE = "length_m width_m height_m"
 # Per table: its text columns, its whole numbers, and its other numbers.
 COLUMNS = {
-    "plan": (f"{_SLOT} scene sample", "line", f"x_m y_m yaw_deg min_range_m max_range_m {_SIZE}"),
-    "edits": (f"{_SLOT} sample token", "line cameras", f"x_m y_m yaw_deg {_SIZE} visible_share"),
+    "plan": (f"{_SLOT} scene sample", "line", f"x_m y_m yaw_deg tolerance_deg min_range_m max_range_m {_SIZE}"),
+    "edits": (f"{_SLOT} sample token look donor", "line cameras", f"x_m y_m yaw_deg {_SIZE} visible_share"),
     "annotations": (
         "sample token instance category vehicle_class attribute edit_id",
         "visibility lidar_points radar_points",

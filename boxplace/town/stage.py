@@ -9,20 +9,11 @@ from boxplace.arrays import Floats, Ints, Pixels
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.poses import Pose
 from boxplace.meshes.caster import RayCaster
-from boxplace.meshes.mesh import Material, Mesh
+from boxplace.meshes.mesh import COLOURS, LAMPS, Material, Mesh
 from boxplace.town.layout import HALF_ROAD_M, PAVEMENT_M, Layout, from_centre_line_m
 from boxplace.town.sensors import LIDAR_RANGE_M, lidar_beams
 from boxplace.town.traffic import Vehicle
 
-# Paint, walls and ground take their colour from elsewhere.
-COLOURS = np.zeros((len(Material), 3), np.float32)
-COLOURS[Material.GLASS] = 0.12, 0.17, 0.23
-COLOURS[Material.RUBBER] = 0.07, 0.07, 0.08
-COLOURS[Material.METAL] = 0.68, 0.69, 0.72
-COLOURS[Material.HEADLAMP] = 1.0, 0.98, 0.82
-COLOURS[Material.TAIL_LAMP] = 0.95, 0.06, 0.05
-COLOURS[Material.PANEL] = 0.88, 0.88, 0.85
-COLOURS[Material.LEAVES] = 0.22, 0.45, 0.2
 _HORIZON, _ZENITH = np.array([[0.82, 0.87, 0.93], [0.36, 0.56, 0.88]], np.float32)
 _SHADE = 0.6
 
@@ -45,7 +36,7 @@ class Weather:
 def daylight(mesh: Mesh, towards_sun: Floats) -> Floats:
     """How bright each face is in the open. Lamps shine by themselves."""
     light = 0.74 + 0.26 * (mesh.normals @ towards_sun) + 0.06 * mesh.normals[:, 0]
-    return np.where(np.isin(mesh.materials, [Material.HEADLAMP, Material.TAIL_LAMP]), 1.0, light)
+    return np.where(np.isin(mesh.materials, LAMPS), 1.0, light)
 
 
 class Stage:

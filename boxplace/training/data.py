@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from PIL import Image
 from torch.utils.data import Dataset
 
@@ -14,12 +13,13 @@ from boxplace.conditioning.example import Example
 from boxplace.models.card import ModelCard
 from boxplace.models.inpainter import EMPTY_PROMPT, Batch, collate
 from boxplace.models.presets import Preset
-from boxplace.preparing.crops import TRAINED_CLASSES, read_crops
+from boxplace.preparing.crops import TRAINED_CLASSES
+from boxplace.preparing.scene_cache import read_rows
 
 
 class Crops:
     def __init__(self, files: Sequence[Path]) -> None:
-        self.table = pa.concat_tables(read_crops(file) for file in files)
+        self.table = read_rows(files)
 
     def __len__(self) -> int:
         return len(self.table)

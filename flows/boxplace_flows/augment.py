@@ -1,6 +1,7 @@
 """The flow `augment-nuscenes`."""
 
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,12 @@ from rich.filesize import decimal
 from boxplace.augmenting.job import Job, open_store, plan_job
 from boxplace.augmenting.rehearsal import forecast
 from boxplace.augmenting.validation import validate_store
+from boxplace.bank.sheet import contact_sheet
+from boxplace.datasets.opening import locate
 from boxplace.edits.types import Shard
 from boxplace.errors import BoxplaceError
-from boxplace.export.nuscenes import check_destination, export_nuscenes
+from boxplace.export.nuscenes import check_destination, check_exportable, export_nuscenes
+from boxplace.preparing.scene_cache import read_rows
 from boxplace.progress import Progress, clock, log
 from boxplace.report.before_after import before_and_after
 from boxplace.report.outcome import Outcome
@@ -19,7 +23,8 @@ from boxplace.settings import AugmentSettings, make_settings
 from boxplace.store.store import Store
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_output
-from boxplace_tasks.cluster import dask_workers
+from boxplace_flows.prepare import cut_bank
+from boxplace_tasks.cluster import Workers
 from boxplace_tasks.steps import augment_shard, rehearse_shard
 from boxplace_tasks.tracking import Run, tracked
 
@@ -29,17 +34,22 @@ def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
     """Puts vehicles into a dataset's frames and stores them, with their labels, behind the gate."""
     values = with_output(with_dataset(values, config, model="BOXPLACE_MODEL"), config, "store")
     settings = make_settings(AugmentSettings, values, config)
-    job, shards = plan_job(settings)
+    locate(settings.dataroot, settings.version)
     if settings.export:
         check_destination(settings.export, settings.dataroot)
-    if settings.dry_run:
-        _rehearse(job, shards)
-        return ""
-    with tracked("augment", settings) as run:
-        store = open_store(job, shards)
-        _fill(job, store, shards, run)
-        _account(job, store, run)
-        log.info(f"Validated {validate_store(store.path):,} edits. The store is in {settings.store}")
+    with Workers(settings) as workers:
+        job, shards = plan_job(settings, partial(cut_bank, workers))
+        if settings.export:
+            check_exportable(job.dataset.catalogue.version, settings.dataroot)
+        if settings.dry_run:
+            _rehearse(job, shards, workers)
+            return ""
+        with tracked("augment", settings) as run:
+            store = open_store(job, shards)
+            _fill(job, store, shards, workers, run)
+            workers.close()
+            _account(job, store, run)
+            log.info(f"Validated {validate_store(store.path):,} edits. The store is in {settings.store}")
     if settings.export:
         for variant in store.variants:
             export_nuscenes(
@@ -48,7 +58,7 @@ def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
     return str(settings.store)
 
 
-def _fill(job: Job, store: Store, shards: list[Shard], run: Run) -> None:
+def _fill(job: Job, store: Store, shards: list[Shard], workers: Workers, run: Run) -> None:
     # The largest go first, so that no worker is left alone with one at the end.
     pending = sorted((shard for shard in shards if not store.has(shard.key)), key=lambda shard: -len(shard.slots))
     if len(pending) < len(shards):
@@ -56,9 +66,8 @@ def _fill(job: Job, store: Store, shards: list[Shard], run: Run) -> None:
     if not pending:
         return
     started_s = time.monotonic()
-    with dask_workers(job.settings, len(pending)) as workers:
-        progress = Progress("Augmenting", sum(len(shard.slots) for shard in pending), "edits")
-        workers.map(augment_shard, [{"job": job, "part": shard} for shard in pending], progress)
+    progress = Progress("Augmenting", sum(len(shard.slots) for shard in pending), "edits")
+    workers.map(augment_shard, [{"job": job, "part": shard} for shard in pending], progress)
     made = sum(len(store.table(shard.key, "edits")) for shard in pending)
     summaries = [store.summary(shard.key) for shard in pending]
     run.metrics(
@@ -77,15 +86,14 @@ def _account(job: Job, store: Store, run: Run) -> None:
     run.metrics(outcome.counts() | {f"rejected/{reason}": draws for reason, draws in outcome.reasons.items()})
     _tell(job, outcome, "Made")
     run.picture("before-and-after.png", before_and_after(store, job.dataset))
+    if job.generator.name == "transplant":
+        run.picture("bank.png", contact_sheet(read_rows(job.generator.files)))
 
 
-def _rehearse(job: Job, shards: list[Shard]) -> None:
-    with dask_workers(job.settings, len(shards)) as workers:
-        count = len(workers)
-        calls = [{"job": job, "part": shard, "trial": number < count} for number, shard in enumerate(shards)]
-        parts = workers.map(
-            rehearse_shard, calls, Progress("Planning", sum(len(shard.slots) for shard in shards), "edits")
-        )
+def _rehearse(job: Job, shards: list[Shard], workers: Workers) -> None:
+    count = workers.count(len(shards))
+    calls = [{"job": job, "part": shard, "trial": number < count} for number, shard in enumerate(shards)]
+    parts = workers.map(rehearse_shard, calls, Progress("Planning", sum(len(shard.slots) for shard in shards), "edits"))
     _tell(job, Outcome.of_parts([(part.edits, part.rejects, part.summary) for part in parts]), "Would make")
     seconds, store_bytes, picture_bytes = forecast(parts, count)
     log.info(

@@ -1,7 +1,9 @@
 """The `boxplace` command. Heavy imports wait until a command needs them."""
 
+import inspect
 import logging
 import sys
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from boxplace.errors import BoxplaceError, explained
+from boxplace.files import new_picture
 from boxplace.progress import log, show_progress
 from boxplace.settings import AugmentSettings, PrepareSettings, Settings, TrainSettings, make_settings
 from boxplace_flows.flags import parameters_of
@@ -24,6 +27,8 @@ app = typer.Typer(
 benchmark = typer.Typer(help="Measure what was painted.", no_args_is_help=True)
 app.add_typer(benchmark, name="benchmark")
 StorePath = Annotated[Path, typer.Argument(help="A store from `boxplace augment`.")]
+DatarootPath = Annotated[Path, typer.Argument(help="The source dataset. It is only read.")]
+PicturePath = Annotated[Path, typer.Argument(help="The .png or .jpg file to write.")]
 
 
 class Format(StrEnum):
@@ -38,22 +43,99 @@ def demo(out: Annotated[Path, typer.Option(help="Where its runs go.")] = Path("b
     log.info(f"Before and after: {run_demo(out)}")
 
 
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _add_flags(command: Callable[..., None], *names: str) -> None:
+    """Replaces a command's `**values` with some of augment's flags."""
+    own = [
+        (p.name, p.annotation, p.default) for p in inspect.signature(command).parameters.values() if p.name != "values"
+    ]
+    with_parameters(command, own + [flag for flag in parameters_of(AugmentSettings) if flag[0] in names])
+
+
 def _flow_command(name: str, entry: str, kind: type[Settings], summary: str) -> None:
     def command(config: Path | None, **values: Any) -> None:
-        from boxplace.datasets.nuscenes.tables import find_tables
+        from boxplace.datasets.opening import locate
 
-        given = {key: value for key, value in values.items() if value is not None}
+        given = _given(values)
         # The commonest mistakes need not wait for Prefect to start.
         settings = make_settings(kind, given, config).model_dump()
-        find_tables(settings["dataroot"], settings["version"])
+        locate(settings["dataroot"], settings["version"])
         run_flow(entry, given | {"config": config})
 
     app.command(name, help=summary)(with_parameters(command, parameters_of(kind)))
 
 
-_flow_command("prepare", "prepare.prepare_nuscenes", PrepareSettings, "Index a dataset and cut its training crops.")
+_flow_command(
+    "prepare", "prepare.prepare_nuscenes", PrepareSettings, "Index a dataset and cut its donors and training crops."
+)
 _flow_command("train", "train.train_model", TrainSettings, "Train the box-conditioned inpainting model.")
 _flow_command("augment", "augment.augment_nuscenes", AugmentSettings, "Put vehicles into a dataset's frames.")
+
+
+@app.command()
+def edit(
+    dataroot: DatarootPath,
+    sample: Annotated[str, typer.Argument(help="A sample token, or a KITTI frame's number.")],
+    picture: PicturePath,
+    x: Annotated[float, typer.Option(help="Metres ahead of the ego vehicle.")],
+    y: Annotated[float, typer.Option(help="Metres to its left.")],
+    yaw_deg: Annotated[float, typer.Option(help="The heading, anticlockwise from straight ahead.")],
+    category: Annotated[str, typer.Option(help="The vehicle's class.")] = "car",
+    tolerance_deg: Annotated[
+        float | None, typer.Option(help="How far it may turn to fit a donor.", show_default="3")
+    ] = None,
+    **values: Any,
+) -> None:
+    """Make one picture from one pose."""
+    from boxplace.editing import edit_picture
+
+    with new_picture(picture, dataroot) as draft:
+        edited = edit_picture(dataroot, sample, x, y, yaw_deg, category, tolerance_deg, **_given(values))
+        edited.picture.save(draft)
+    sizes = "{length_m:.2f} x {width_m:.2f} x {height_m:.2f} m"
+    log.info(
+        f"{picture}: " + ("a {vehicle_class} of " + sizes + " at heading {yaw_deg:.1f} deg").format(**edited.label)
+    )
+
+
+_add_flags(
+    edit,
+    "version",
+    "generator",
+    "model",
+    "meshes",
+    "repaint",
+    "repaint_base",
+    "repaint_controlnet",
+    "seed",
+    "bank_scenes",
+)
+
+
+@app.command()
+def bank(dataroot: DatarootPath, picture: PicturePath, **values: Any) -> None:
+    """Show the donors that transplant would use, as a contact sheet."""
+    from PIL import Image
+
+    from boxplace.augmenting.job import cut_here
+    from boxplace.bank.matching import Bank
+    from boxplace.bank.sheet import contact_sheet
+    from boxplace.datasets.opening import open_dataset
+
+    settings = make_settings(PrepareSettings, _given(values) | {"dataroot": dataroot})
+    dataset = open_dataset(dataroot, settings.version)
+    with new_picture(picture, dataroot) as draft:
+        scenes = dataset.catalogue.donors_for(dataset.catalogue.select(settings.split), settings.bank_scenes)
+        donors = Bank(cut_here(dataset, scenes))
+        Image.fromarray(contact_sheet(donors.table)).save(draft)
+    counts = ", ".join(f"{name} {count}" for name, count in donors.instances_by_class().most_common())
+    log.info(f"{picture}: {len(donors.table):,} views. Vehicles: {counts or 'none'}")
+
+
+_add_flags(bank, "version", "split", "bank_scenes")
 
 
 @app.command()
@@ -100,6 +182,17 @@ def facing(store: StorePath) -> None:
 
     for name, tally in judge_store(store).items():
         log.info(f"{name}: {tally}")
+
+
+@benchmark.command()
+def realism(
+    store: StorePath, edits: Annotated[int, typer.Option(min=20, help="The most edits to judge.")] = 200
+) -> None:
+    """How often a COCO detector finds the new vehicles, and how well a probe tells them from real ones."""
+    from boxplace.evaluation.realism import measure_realism
+
+    for kind, figures in measure_realism(store, edits).items():
+        log.info(f"{kind}: " + ", ".join(f"{name} {value:.3g}" for name, value in figures.items()))
 
 
 def main() -> None:

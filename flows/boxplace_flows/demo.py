@@ -6,7 +6,6 @@ from PIL import Image
 
 from boxplace.export.source import source_of
 from boxplace.files import refuse_occupied
-from boxplace.models.card import TOWN_MODEL
 from boxplace.progress import log
 from boxplace.report.before_after import before_and_after
 from boxplace.store.store import Store
@@ -25,7 +24,7 @@ def run_demo(out: Path) -> Path:
     log.info(f"Writing the town to {town}")
     write_town(town)
     run_flow("prepare.prepare_nuscenes", {"dataroot": town})
-    values = {"dataroot": town, "store": store, "model": TOWN_MODEL, "export": folder / "export"}
+    values = {"dataroot": town, "store": store, "export": folder / "export"}
     run_flow("augment.augment_nuscenes", values | {"edits": EDITS, "headings": "uniform", "max_range_m": 25})
     Image.fromarray(before_and_after(Store(store), source_of(Store(store)))).save(picture)
     return picture

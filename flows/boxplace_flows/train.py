@@ -9,7 +9,8 @@ from boxplace.settings import TrainSettings, make_settings
 from boxplace.training.loop import Trainer, check_destination
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_output
-from boxplace_flows.prepare import prepare
+from boxplace_flows.prepare import cut_crops
+from boxplace_tasks.cluster import Workers
 from boxplace_tasks.tracking import tracked
 
 
@@ -17,10 +18,12 @@ from boxplace_tasks.tracking import tracked
 def train_model(values: dict[str, Any], config: Path | None) -> str:
     """Prepares a dataset and trains the box-conditioned inpainting model on it."""
     settings = make_settings(TrainSettings, with_output(with_dataset(values, config), config, "model"), config)
-    open_dataset(settings.dataroot, settings.version)
+    dataset = open_dataset(settings.dataroot, settings.version)
+    scenes = dataset.catalogue.select(settings.split, settings.scenes)
     check_destination(settings)
     with tracked("train", settings) as run:
-        scenes, crop_files = prepare(settings)
+        with Workers(settings) as workers:
+            crop_files = cut_crops(workers, dataset, scenes)
         card = Trainer(settings, crop_files, scenes).run(run)
     log.info(f"Trained {card.trained_steps:,} steps on {', '.join(card.classes)}. The model is in {settings.model}")
     return str(settings.model)

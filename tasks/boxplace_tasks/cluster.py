@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -29,18 +30,42 @@ def reporter(topic: str) -> Callable[[int], None]:
     return lambda amount: worker.log_event(topic, amount)
 
 
-class Workers:
-    def __init__(self, runner: DaskTaskRunner) -> None:
-        self._runner = runner
+class Workers(ExitStack):
+    """Starts or joins its cluster when there is first work to do."""
 
-    def __len__(self) -> int:
-        return max(len(self._runner.client.nthreads()), 1)
+    def __init__(self, settings: PrepareSettings) -> None:
+        super().__init__()
+        self._settings = settings
+        self._runner: DaskTaskRunner | None = None
+        self._wanted = self._started_for = 0
+
+    def start(self, tasks: int) -> DaskTaskRunner:
+        if self._runner and self._started_for < min(tasks, self._wanted):  # Too small for this step.
+            self.close()
+            self._runner = None
+        if self._runner is None:
+            logging.getLogger("distributed").setLevel(logging.ERROR)
+            address, gpus = self._settings.scheduler, [] if self._settings.scheduler else _gpus()
+            count = self._settings.workers or len(gpus) or min(CPU_COUNT, MAX_DEFAULT_WORKERS)
+            self._wanted, self._started_for = 0 if address else count, tasks
+            address = address or self.enter_context(_local_cluster(min(count, tasks))).scheduler_address
+            self._runner = self.enter_context(DaskTaskRunner(address=address))
+            try:
+                client = self._runner.client
+            except (OSError, ValueError) as error:
+                raise BoxplaceError(f"{address}: no Dask scheduler answers there ({error})") from None
+            if gpus:
+                client.register_plugin(_OwnGpu(gpus))
+        return self._runner
+
+    def count(self, tasks: int) -> int:
+        return max(len(self.start(tasks).client.nthreads()), 1)
 
     def map(self, task: Task[..., Any], calls: Sequence[dict[str, Any]], progress: Progress) -> list[Any]:
         """The results in the calls' order. Each call also gets a `topic` for its reporter."""
-        topic, amounts = f"boxplace-{uuid.uuid4().hex}", list[int]()
-        self._runner.client.subscribe_topic(topic, lambda event: amounts.append(event[1]))
-        futures = [self._runner.submit(task, call | {"topic": topic}).wrapped_future for call in calls]
+        runner, topic, amounts = self.start(len(calls)), f"boxplace-{uuid.uuid4().hex}", list[int]()
+        runner.client.subscribe_topic(topic, lambda event: amounts.append(event[1]))
+        futures = [runner.submit(task, call | {"topic": topic}).wrapped_future for call in calls]
         results: dict[int, Any] = {}
         while len(results) < len(futures):
             time.sleep(_POLL_S)
@@ -67,24 +92,9 @@ class _OwnGpu(distributed.WorkerPlugin):
         os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus[int(str(worker.name)) % len(self.gpus)]
 
 
-@contextmanager
-def dask_workers(settings: PrepareSettings, tasks: int) -> Iterator[Workers]:
-    logging.getLogger("distributed").setLevel(logging.ERROR)
-    with ExitStack() as stack:
-        gpus = [] if settings.scheduler else _gpus()
-        count = settings.workers or len(gpus) or min(CPU_COUNT, MAX_DEFAULT_WORKERS)
-        address = settings.scheduler or stack.enter_context(_local_cluster(min(count, tasks))).scheduler_address
-        runner = stack.enter_context(DaskTaskRunner(address=address))
-        try:
-            client = runner.client
-        except (OSError, ValueError) as error:
-            raise BoxplaceError(f"{address}: no Dask scheduler answers there ({error})") from None
-        if gpus:
-            client.register_plugin(_OwnGpu(gpus))
-        yield Workers(runner)
-
-
 def _gpus() -> list[str]:
+    if not shutil.which("nvidia-smi"):  # Spares a machine without the driver the seconds that torch takes to load.
+        return []
     import torch
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -24,7 +24,7 @@ class FlatColour:
     def __init__(self, min_views=1, opacity=1.0):
         self.min_views, self.opacity = min_views, opacity
 
-    def cast(self, edit):
+    def cast(self, edit, placed, refit):
         if len(edit.views) < self.min_views:
             raise Declined("too few cameras")
         return edit
@@ -82,7 +82,7 @@ def test_only_the_boxes_pixels_change_and_nearer_objects_keep_theirs(store, town
 
 
 def test_new_vehicles_hide_each_other_by_depth_and_lower_the_visibility_of_others(town, augment, tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_module, "load_generator", lambda _: FlatColour())
+    monkeypatch.setattr(shard_module, "load_generator", lambda *_: FlatColour())
     store, contested_px = augment(town.dataroot, tmp_path / "store", edits=100, max_per_frame=12), 0
     for _, picture, after, boxes in edited_pictures(store, town):
         camera = picture.camera
@@ -120,7 +120,7 @@ def test_no_real_object_is_buried_behind_new_vehicles(town, store):
 
 
 def test_an_edit_is_dropped_where_the_mask_of_an_object_in_front_is_missing(town_copy, augment, tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_module, "load_generator", lambda _: FlatColour())
+    monkeypatch.setattr(shard_module, "load_generator", lambda *_: FlatColour())
     for path in (town_copy / "instance_masks").rglob("*.png"):
         Image.new("L", (640, 360)).save(path)
     reasons = Outcome.of_store(augment(town_copy, tmp_path / "store", edits=40)).reasons
@@ -128,14 +128,14 @@ def test_an_edit_is_dropped_where_the_mask_of_an_object_in_front_is_missing(town
 
 
 def test_the_shared_code_paints_an_edit_into_every_camera_that_sees_it(town, augment, tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_module, "load_generator", lambda _: FlatColour(min_views=2))
+    monkeypatch.setattr(shard_module, "load_generator", lambda *_: FlatColour(min_views=2))
     store = augment(town.dataroot, tmp_path / "store", edits=6)
     patches = pd.concat(store.table(key, "patches") for key in store.provenance.shards)
     assert list(patches.groupby("edit_id")["channel"].nunique()) == [2] * 6
 
 
 def test_an_edit_that_shows_nothing_is_kept_out_with_its_reason(town, augment, tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_module, "load_generator", lambda _: FlatColour(opacity=0))
+    monkeypatch.setattr(shard_module, "load_generator", lambda *_: FlatColour(opacity=0))
     outcome = Outcome.of_store(augment(town.dataroot, tmp_path / "store", edits=2))
     assert outcome.counts()["edits"] == 0 and outcome.counts()["shortfall"] == 2
     assert "hardly differs" in outcome.problems(None)[0]

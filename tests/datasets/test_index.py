@@ -77,7 +77,7 @@ def test_a_source_with_only_validation_scenes_is_used_whole(real):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda tables: shutil.rmtree(tables), "town: not a nuScenes dataroot"),
+        (lambda tables: shutil.rmtree(tables), "town: not a dataset"),
         (lambda tables: (tables / "instance.json").unlink(), r"instance\.json: this table is missing"),
         (lambda tables: (tables / "ego_pose.json").write_text('[{"token": "a'), r"ego_pose\.json: cut off"),
         (lambda tables: (tables / "sample.json").write_text("[{}]"), r"sample\.json: .*missing required field"),

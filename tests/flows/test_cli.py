@@ -19,7 +19,7 @@ def test_the_demo_runs_offline_and_ends_by_naming_a_picture(cli, tmp_path):
     assert run.info.status == "FINISHED" and run.data.params["headings"] == "uniform"
     assert run.data.metrics["edits"] == 24 and run.data.metrics["edits_per_second"] > 0
     assert any(name.startswith("rejected/") for name in run.data.metrics)
-    assert [item.path for item in client.list_artifacts(run.info.run_id)] == ["before-and-after.png"]
+    assert [item.path for item in client.list_artifacts(run.info.run_id)] == ["bank.png", "before-and-after.png"]
 
 
 def test_a_dry_run_tells_coverage_and_cost_and_flags_override_the_config(cli, town, tmp_path):
@@ -32,7 +32,7 @@ def test_a_dry_run_tells_coverage_and_cost_and_flags_override_the_config(cli, to
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["prepare", "."], ".: not a nuScenes dataroot"),
+        (["prepare", "."], ".: not a dataset"),
         (["augment", "TOWN", "store", "--edits", "0"], "edits: Input should be greater than or equal to 1"),
         (
             ["augment", "TOWN", "store", "--config", "typo.yaml"],
@@ -40,6 +40,7 @@ def test_a_dry_run_tells_coverage_and_cost_and_flags_override_the_config(cli, to
         ),
         (["augment", "TOWN", "store", "--model", "."], ".: not a boxplace model"),
         (["augment", "TOWN", "store", "--model", "broken", "--edits", "1"], "broken: damaged model"),
+        (["edit", "TOWN", "nope", "a.png", "--x", "9", "--y", "0", "--yaw-deg", "0"], "has no sample 'nope'"),
         (["export", ".", "out"], ".: not a boxplace store"),
     ],
 )

@@ -23,13 +23,13 @@ from boxplace.town.sensors import MOUNTS
 CAR_M = np.array([4.5, 1.9, 1.5])
 
 
-def hillside(slope=0.05, extra_m=(), boxes=()):
+def hillside(slope=0.05, extra_m=(), boxes=(), cameras=slice(None)):
     """A road 20 m wide that climbs along x, under an ego vehicle that pitches with it."""
     pitch_rad = -math.atan(slope)
     ego = Pose.from_wxyz([math.cos(pitch_rad / 2), 0, math.sin(pitch_rad / 2), 0], [0, 0, 0])
     xy_m = np.random.default_rng(0).uniform([-10, -12], [35, 12], (8000, 2))
     points_m = np.vstack([np.column_stack([xy_m, slope * xy_m[:, 0]]), *extra_m])
-    pictures = tuple(Picture(mount.channel, None, "", mount.camera(ego)) for mount in MOUNTS)
+    pictures = tuple(Picture(mount.channel, None, "", mount.camera(ego)) for mount in MOUNTS[cameras])
     labels = tuple(Annotation("", "", "", "car", box, 4, "", 9, 0) for box in boxes)
     frame = Frame("sample", ego, pictures, SimpleNamespace(read_world_m=lambda: points_m), labels)
     return Site(frame, Road(Window(-600, -100, 1200, 200), np.ones((200, 1200), bool), np.zeros((0, 3))))
@@ -44,12 +44,13 @@ HILL = hillside()
 
 @given(st.floats(9, 30), st.floats(-6, 6), st.floats(-179, 179))
 def test_a_box_is_level_on_the_ground_and_exactly_where_the_plan_says(x_m, y_m, yaw_deg):
-    box = HILL.stand(Spot("", x_m, y_m, yaw_deg), CAR_M, [])
+    box, stance = HILL.stand(Spot("", x_m, y_m, yaw_deg), CAR_M, [])
     ego_from_box = HILL.frame.world_from_ego.inverse() @ box.world_from_box
     assert ego_from_box.translation_m[:2] == pytest.approx([x_m, y_m], abs=1e-9)
     assert math.degrees(ego_from_box.yaw_rad) == pytest.approx(yaw_deg, abs=1e-6)
     assert box.bottom_m[2] == pytest.approx(0.05 * box.bottom_m[0], abs=0.03)
     assert box.world_from_box.rotation[2, 2] == 1
+    assert stance.corners_m[::2, 2] == pytest.approx(0.05 * stance.corners_m[::2, 0], abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -63,12 +64,13 @@ def test_a_box_is_level_on_the_ground_and_exactly_where_the_plan_says(x_m, y_m, 
         (hillside(slope=0.2), 20, 0, "too steep"),
         (hillside(extra_m=[pole(20, 0)]), 20, 0, "the lidar saw something"),
         (hillside(extra_m=[pole(10, 0)]), 20, 0, "behind something that has no label"),
-        (HILL, 1, 3, "too near a camera"),
+        (HILL, 7, 0, "too near a camera"),
+        (hillside(cameras=slice(1, 2)), 12, 7.5, "mostly out of the picture"),
     ],
 )
 def test_spots_that_would_give_a_false_label_are_declined(site, x_m, y_m, reason):
     with pytest.raises(Declined, match=reason):
-        site.views(site.stand(Spot("", x_m, y_m, 0), CAR_M, []))
+        site.views(site.stand(Spot("", x_m, y_m, 0), CAR_M, [])[0])
 
 
 def test_headings_follow_the_lanes_and_without_lanes_the_kerb(town):
@@ -94,5 +96,5 @@ def test_each_share_is_met_to_within_one(total, weights):
 
 def test_steps_cover_each_heading_equally(town):
     settings = AugmentSettings(dataroot="d", store="s", edits=24, headings="steps", heading_step_deg=90)
-    slots = sample_slots(settings, town.catalogue.scenes, {"car": 1})
+    slots = sample_slots(settings, town.catalogue.scenes, {"car": 1}, {})
     assert Counter(slot.yaw_deg for _, slot in slots) == {0: 6, 90: 6, 180: 6, 270: 6}

@@ -39,7 +39,7 @@ def read(tmp_path_factory):
     ],
 )
 def test_a_plan_as_people_save_it_gives_the_clean_result(read, text):
-    expected = Slot("edit-000000", "car", spot=Spot("ab12", 14.5, -3.5, 90))
+    expected = Slot("edit-000000", "car", tolerance_deg=3, spot=Spot("ab12", 14.5, -3.5, 90))
     assert [replace(slot, line=0) for slot in read(text)] == [expected]
 
 

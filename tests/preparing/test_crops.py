@@ -25,7 +25,7 @@ def test_an_unreadable_image_costs_only_its_frame(town, town_copy):
     assert len(crops.bad_frames) == 1 and f"{path}: unreadable image" in crops.bad_frames[0]
 
 
-def test_a_picture_is_segmented_once(real):
+def test_an_object_is_segmented_once(real):
     frame = real.frames(real.catalogue.scenes[0])[5]
     picture = frame.picture("CAM_FRONT")
     first, second = PictureMasks(frame, picture), PictureMasks(frame, picture)

@@ -1,13 +1,11 @@
 import json
 import shutil
-import string
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from diffusers import AutoencoderKL, PNDMScheduler, UNet2DConditionModel
-from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
+from diffusers import UNet2DConditionModel
 
 from boxplace.errors import BoxplaceError
 from boxplace.models.card import TOWN_MODEL, model_digest
@@ -44,36 +42,6 @@ def trainer(town, monkeypatch):
     return make
 
 
-@pytest.fixture
-def tiny_sd2(tmp_path):
-    """The real classes in the hub's layout, small and with random weights."""
-    folder, blocks = tmp_path / "base", {"block_out_channels": (16, 32), "norm_num_groups": 8, "layers_per_block": 1}
-    UNet2DConditionModel(
-        sample_size=16,
-        in_channels=9,
-        down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
-        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
-        cross_attention_dim=16,
-        attention_head_dim=(2, 4),
-        use_linear_projection=True,
-        **blocks,
-    ).save_pretrained(folder / "unet")
-    kinds = {"down_block_types": ("DownEncoderBlock2D",) * 2, "up_block_types": ("UpDecoderBlock2D",) * 2}
-    AutoencoderKL(**kinds, **blocks).save_pretrained(folder / "vae")
-    PNDMScheduler(beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", steps_offset=1).save_pretrained(
-        folder / "scheduler"
-    )
-    words = ["<|startoftext|>", "<|endoftext|>", *string.ascii_lowercase, *(f"{c}</w>" for c in string.ascii_lowercase)]
-    CLIPTokenizer({word: n for n, word in enumerate(words)}, [], model_max_length=24).save_pretrained(
-        folder / "tokenizer"
-    )
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    CLIPTextModel(CLIPTextConfig(vocab_size=len(words), bos_token_id=0, eos_token_id=1, **sizes)).save_pretrained(
-        folder / "text_encoder"
-    )
-    return folder
-
-
 def test_the_loss_falls_and_samples_are_logged(trainer, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "LOG_STEPS", 10)
     notebook = Notebook()
@@ -95,7 +63,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights(trainer, tmp_path, monke
         trainer(tmp_path / "broken", steps=4, seed=1)
 
 
-def test_sd2_trains_the_papers_parameters_through_the_same_code(trainer, tiny_sd2, tmp_path):
+def test_sd2_trains_the_papers_parameters_through_the_same_code(trainer, tiny_diffusion, tmp_path):
+    tiny_sd2 = tiny_diffusion(tmp_path / "base", channels=9)
     run = trainer(tmp_path / "model", preset="sd2", base=str(tiny_sd2), steps=3)
     run.run(Notebook())
     model, base = load_model(tmp_path / "model"), UNet2DConditionModel.from_pretrained(tiny_sd2 / "unet").state_dict()

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from boxplace.datasets.catalogue import Catalogue, SceneEntry
+from boxplace.datasets.catalogue import Catalogue, SceneEntry, is_held_out
 from boxplace.datasets.frames import VISIBILITY_NAMES
-from boxplace.datasets.index import SCHEMAS, road_file
+from boxplace.datasets.index import SCHEMAS, road_file, write_batches
 from boxplace.datasets.nuscenes import tables as t
 from boxplace.datasets.nuscenes.maps import cut_roads
 from boxplace.datasets.nuscenes.splits import Splits
 from boxplace.errors import BoxplaceError
+from boxplace.files import digest, digest_files
 from boxplace.settings import VEHICLE_CLASSES
 
 Rows = dict[str, list[dict[str, Any]]]  # By scene token.
@@ -23,19 +23,19 @@ Rows = dict[str, list[dict[str, Any]]]  # By scene token.
 def vehicle_class(category: str) -> str:
     """`vehicle.bus.rigid` and a dialect's plain `bus` are both a bus; an ambulance is no detection class."""
     name = category.removeprefix("vehicle.").split(".")[0]
-    name = {"construction": "construction_vehicle"}.get(name, name)
+    name = {"construction": "construction_vehicle", "van": "car", "cyclist": "bicycle"}.get(name, name)
     return name if name in VEHICLE_CLASSES else ""
 
 
-def map_files(tables: Path) -> dict[str, Path]:
+def _map_files(dataroot: Path, tables: Path) -> dict[str, Path]:
     """By log token: the map expansion where there is one, else the raster mask."""
     maps = t.read_table(tables, "map", t.Map)
     rasters = {log: t.checked_file(row.filename, maps.path) for row in maps.values() for log in row.log_tokens}
     logs = t.read_table(tables, "log", t.Log)
     files = {}
     for log in logs.values():
-        expansion = tables.parent / t.checked_file(f"maps/expansion/{log.location}.json", logs.path)
-        raster = tables.parent / rasters.get(log.token, "")
+        expansion = dataroot / t.checked_file(f"maps/expansion/{log.location}.json", logs.path)
+        raster = dataroot / rasters.get(log.token, "")
         if expansion.is_file():
             files[log.token] = expansion
         elif raster.suffix == ".png" and raster.is_file():
@@ -43,16 +43,15 @@ def map_files(tables: Path) -> dict[str, Path]:
     return files
 
 
-def source_files(tables: Path) -> list[Path]:
-    """All that the index is made from."""
-    return [
-        *(tables / f"{name}.json" for name in t.TABLES),
-        *tables.glob("splits.json"),
-        *sorted(set(map_files(tables).values())),
-    ]
+def fingerprint(dataroot: Path, tables: Path) -> str:
+    """Of all that the index is made from."""
+    maps = sorted(set(_map_files(dataroot, tables).values()))
+    return digest(
+        tables.name, digest_files([*(tables / f"{name}.json" for name in t.TABLES), *tables.glob("splits.json"), *maps])
+    )
 
 
-def write_index(tables: Path, index: Path) -> None:
+def write_index(dataroot: Path, tables: Path, index: Path) -> None:
     scenes, samples = t.read_table(tables, "scene", t.Scene), t.read_table(tables, "sample", t.Sample)
     tokens = defaultdict(list)
     for sample in sorted(samples.values(), key=lambda sample: sample.timestamp):
@@ -63,10 +62,8 @@ def write_index(tables: Path, index: Path) -> None:
     sensors = _sensor_rows(tables, samples)
     index.mkdir()
     for name, rows in (("sensors", sensors), ("annotations", _annotation_rows(tables, samples))):
-        with pa.ipc.new_file(str(index / f"{name}.arrow"), SCHEMAS[name]) as writer:
-            for scene in used:
-                writer.write_batch(pa.RecordBatch.from_pylist(rows[scene.token], SCHEMAS[name]))
-    maps, logs, splits = map_files(tables), t.read_table(tables, "log", t.Log), Splits(tables)
+        write_batches(index, name, (rows[scene.token] for scene in used))
+    maps, logs, splits = _map_files(dataroot, tables), t.read_table(tables, "log", t.Log), Splits(tables)
     for path in set(maps.values()):
         numbers = [number for number, scene in enumerate(used) if maps.get(scene.log_token) == path]
         paths_m = [np.array([row["ego_m"] for row in sensors[used[number].token]]) for number in numbers]
@@ -78,14 +75,16 @@ def write_index(tables: Path, index: Path) -> None:
             name=scene.name,
             samples=tuple(tokens[scene.token]),
             splits=splits.of(scene.name),
-            held_out=splits.held_out(scene.name),
+            held_out=is_held_out(splits.of(scene.name)),
             location=logs[scene.log_token].location,
             lacks=" and ".join(_lacks(scene.log_token in maps, sensors[scene.token])),
         )
         for number, scene in enumerate(used)
     ]
-    attributes = tuple(row.name for row in t.read_table(tables, "attribute", t.Named).values())
-    catalogue = Catalogue(version=tables.name, scenes=tuple(entries), attributes=attributes)
+    attributes, categories = (
+        tuple(row.name for row in t.read_table(tables, name, t.Named).values()) for name in ("attribute", "category")
+    )
+    catalogue = Catalogue(version=tables.name, scenes=tuple(entries), attributes=attributes, categories=categories)
     (index / "catalogue.json").write_text(catalogue.model_dump_json())
 
 
@@ -119,9 +118,9 @@ def _sensor_rows(tables: Path, samples: t.ByToken[t.Sample]) -> Rows:
         intrinsic = [value for line in mount.camera_intrinsic for value in line]
         values = (data.sample_token, sensor.channel, sensor.modality, data.filename, data.width, data.height, intrinsic)
         poses = (*_pose(egos[data.ego_pose_token], egos.path), *_pose(mount, mounts.path))
-        rows[samples[data.sample_token].scene_token].append(
-            dict(zip(SCHEMAS["sensors"].names, (*values, *poses), strict=True))
-        )
+        sample = samples[data.sample_token]
+        row = dict(zip(SCHEMAS["sensors"].names, (*values, *poses), strict=False))
+        rows[sample.scene_token].append(row | {"time_s": sample.timestamp / 1e6, "lidar_fields": 5})
     if bare := samples.keys() - {row["sample"] for scene in rows.values() for row in scene}:
         raise BoxplaceError(f"{files.path}: has no camera or lidar key frame for the sample '{min(bare)}'")
     return rows

@@ -1,12 +1,9 @@
 """Which lists a scene is on: the devkit's official ones, and the user's own in `splits.json`."""
 
-import re
 from collections import defaultdict
 from pathlib import Path
 
 from boxplace.datasets.nuscenes.tables import read_json
-
-_HELD_OUT = re.compile(r"(?<![a-z])(e?val(id|idation|uation)?|test(ing)?|h[eo]ld.?out)(?![a-z])", re.IGNORECASE)
 
 
 class Splits:
@@ -27,6 +24,3 @@ class Splits:
 
     def of(self, scene: str) -> tuple[str, ...]:
         return (*self._official.get(scene, ()), *self._own[scene])
-
-    def held_out(self, scene: str) -> bool:
-        return any(_HELD_OUT.search(name) for name in self.of(scene))

@@ -138,7 +138,9 @@ def find_tables(dataroot: Path, version: str | None = None) -> Path:
     )
     if not found:
         hint = "; name the folder above it" if (dataroot / "sample.json").exists() else ""
-        raise BoxplaceError(f"{dataroot}: not a nuScenes dataroot (no folder of tables such as v1.0-trainval){hint}")
+        raise BoxplaceError(
+            f"{dataroot}: not a dataset (no nuScenes tables such as v1.0-trainval/, no KITTI label_2/){hint}"
+        )
     if version is None and len(found) > 1:
         raise BoxplaceError(f"{dataroot}: holds several versions ({', '.join(found)}); choose one with --version")
     if version is not None and version not in found:

@@ -1,0 +1,1 @@
+"""Real vehicles, cut from the user's own data."""

@@ -1,0 +1,1 @@
+"""Makes a vehicle belong in a picture: its light, sharpness, noise and shadow."""

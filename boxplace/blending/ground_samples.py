@@ -1,0 +1,58 @@
+"""The colour of the ground at given points, where a camera sees it."""
+
+from functools import cached_property, lru_cache
+
+import numpy as np
+import shapely
+
+from boxplace.arrays import Floats, Mask
+from boxplace.datasets.frames import Frame, Picture
+from boxplace.geometry.boxes import Box
+from boxplace.geometry.cameras import NEAR_PLANE_M
+
+
+class GroundView:
+    def __init__(self, frame: Frame, picture: Picture) -> None:
+        self.pixels, self.camera = picture.preview()
+        self._covered = shapely.union_all([self.camera.outline(annotation.box) for annotation in frame.annotations])
+        shapely.prepare(self._covered)
+
+    @property
+    def sunlit(self) -> float:
+        """The value of the brighter ground, which is in the sun if any is."""
+        return float(np.percentile(self.pixels[-len(self.pixels) // 3 :: 2, ::2].mean(2), 70))
+
+    @cached_property
+    def covered_mask(self) -> Mask:
+        return np.asarray(shapely.contains_xy(self._covered, *np.moveaxis(self.camera.window.pixels(), -1, 0)))
+
+    def colours(self, points_m: Floats) -> Floats:
+        """Rows of RGB; NaN where the point is out of the picture or behind a labelled object."""
+        colours = np.full((len(points_m), 3), np.nan)
+        ahead = np.flatnonzero(self.camera.depth_m(points_m) > NEAR_PLANE_M)
+        pixels = self.camera.project(points_m[ahead]).round()
+        seen = ((pixels >= 0) & (pixels < self.pixels.shape[1::-1])).all(1) & ~shapely.contains_xy(
+            self._covered, pixels
+        )
+        columns, rows = pixels[seen].astype(int).T
+        colours[ahead[seen]] = self.pixels[rows, columns]
+        return colours
+
+
+@lru_cache(maxsize=256)
+def ground_view(frame: Frame, channel: str) -> GroundView:
+    return GroundView(frame, frame.picture(channel))
+
+
+def ground_grid_m(box: Box, reach_m: float, step_m: float) -> Floats:
+    """Points of the plane under a box, out to a distance from its sides: along x across x 3."""
+    along_m, across_m = (np.arange(-half_m, half_m + step_m, step_m) for half_m in box.size_lwh_m[:2] / 2 + reach_m)
+    local_m = np.stack(np.meshgrid(along_m, across_m, [-box.size_lwh_m[2] / 2], indexing="ij"), -1)[:, :, 0]
+    return box.world_from_box.apply(local_m)
+
+
+def beside_m(box: Box, points_m: Floats) -> Floats:
+    """How far each point is from the box's footprint."""
+    return np.asarray(
+        np.linalg.norm(np.maximum(np.abs(box.local(points_m)[..., :2]) - box.size_lwh_m[:2] / 2, 0), axis=-1)
+    )

@@ -1,0 +1,1 @@
+"""Reads KITTI object folders into the index."""

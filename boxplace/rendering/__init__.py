@@ -1,0 +1,1 @@
+"""Draws meshes with pyrender, and repaints the result."""

@@ -1,0 +1,120 @@
+import ctypes.util
+import os
+
+import numpy as np
+import pytest
+import trimesh
+from diffusers import ControlNetModel, UNet2DConditionModel
+from PIL import Image
+
+from boxplace.editing import edit_picture
+from boxplace.errors import BoxplaceError
+from boxplace.evaluation.facing import judge_store
+from boxplace.geometry.boxes import Box
+from boxplace.geometry.poses import Pose
+from boxplace.geometry.windows import Window
+from boxplace.meshes.caster import RayCaster
+from boxplace.rendering.assets import Assets, load_gltf
+from boxplace.rendering.renderer import draw
+from boxplace.report.outcome import Outcome
+from boxplace.store.store import Store
+from boxplace.town.sensors import MOUNTS
+
+needs_egl = pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="EGL is not installed")
+CAMERA = MOUNTS[1].camera(Pose.from_yaw(0, [0, 0, 0]))
+
+
+@pytest.fixture
+def meshes(tmp_path):
+    """A van with a textured body and a green nose, on a shadow plane, in centimetres, facing +z as glTF says."""
+    body, nose = (
+        trimesh.creation.box([200, 180, 400]),
+        trimesh.creation.box([200, 100, 100]).apply_translation([0, -40, 250]),
+    )
+    texture = trimesh.visual.material.PBRMaterial(
+        baseColorTexture=Image.new("RGB", (8, 8), "blue").convert("P"), metallicFactor=0
+    )
+    body.visual = trimesh.visual.TextureVisuals(uv=np.full((8, 2), 0.5), material=texture)
+    nose.visual.vertex_colors = (0, 255, 0, 255)
+    (tmp_path / "meshes" / "Car").mkdir(parents=True)
+    floor = trimesh.creation.box([400, 0.1, 800]).apply_translation([0, -90, 0])
+    trimesh.Scene([body, nose, floor]).export(tmp_path / "meshes" / "Car" / "van.glb")
+    return tmp_path / "meshes"
+
+
+@needs_egl
+def test_pyrender_draws_the_pixels_and_depths_that_rays_find():
+    asset, box = Assets(None).get("truck", 1), Box.standing([13, 4, 0], [6, 2.2, 2.9], 2.0)
+    camera = CAMERA.cropped(Window.around(CAMERA.outline(box), 9))
+    drawing = draw(asset, np.ones(3), box, camera, None)
+    _, depth_m = RayCaster(asset.mesh.fitted(box)).cast(
+        camera.position_m, camera.rays(camera.window.pixels().reshape(-1, 2))
+    )
+    hit, drawn = np.isfinite(depth_m), drawing.alpha.ravel() > 0.5
+    assert (hit & drawn).sum() / (hit | drawn).sum() > 0.98
+    assert np.median(np.abs(depth_m - drawing.depth_m.ravel())[hit & drawn]) < 0.02
+
+
+@needs_egl
+def test_a_gltf_file_faces_its_label_and_keeps_its_proportions(meshes, town, augment, tmp_path):
+    drawing = draw(
+        Assets(meshes).get("car", 0), np.ones(3), Box.standing([12, 0, 0], [5, 2, 1.8], np.pi / 2), CAMERA, None
+    )
+    red, green, blue = np.moveaxis(drawing.colour * (drawing.alpha > 0.9)[..., None], -1, 0)
+    assert np.nonzero(green > red + 40)[1].mean() < 250 < np.nonzero(blue > red + 40)[1].mean()  # It faces left.
+    edits = Outcome.of_store(augment(town.dataroot, tmp_path / "store", model=None, meshes=meshes, edits=3)).edits
+    assert list(edits["look"]) == ["Car/van.glb"] * 3 and list(edits["width_m"] / edits["length_m"]) == pytest.approx(
+        [0.4] * 3
+    )
+
+
+@needs_egl
+def test_it_runs_in_dask_workers_and_the_towns_judge_confirms_it(town, cli, tmp_path):
+    cli(
+        "augment",
+        town.dataroot,
+        tmp_path / "store",
+        "--generator",
+        "render",
+        "--edits",
+        20,
+        "--headings",
+        "uniform",
+        "--workers",
+        2,
+    )
+    new = judge_store(tmp_path / "store")["new vehicles"]
+    assert new.judged == 20 and new.wrong_way == 0
+    assert Outcome.of_store(Store(tmp_path / "store")).edits["cameras"].max() == 2
+
+
+@needs_egl
+def test_repainting_changes_the_colours_and_keeps_the_silhouette(town, augment, tiny_diffusion, tmp_path):
+    base = tiny_diffusion(tmp_path / "base", channels=4)
+    unet = UNet2DConditionModel.from_pretrained(base / "unet")
+    ControlNetModel.from_unet(unet, conditioning_embedding_out_channels=(8, 16)).save_pretrained(tmp_path / "depth")
+    values = {"repaint": True, "repaint_base": str(base), "repaint_controlnet": str(tmp_path / "depth")}
+    edit = Outcome.of_store(augment(town.dataroot, tmp_path / "store", model=None, edits=1, **values)).edits.iloc[0]
+    pose = (town.dataroot, edit["sample"], edit.x_m, edit.y_m, edit.yaw_deg, edit.vehicle_class)
+    repainted, plain = edit_picture(*pose, **values), edit_picture(*pose, generator="render")
+    changed = np.abs(np.asarray(repainted.picture, int) - plain.picture).max(2) > 10
+    assert repainted.label == plain.label and 100 < changed.sum() < 0.3 * changed.size
+
+
+def test_without_egl_the_error_gives_the_install_command(town, cli, tmp_path):
+    no_driver = os.environ | {"__EGL_VENDOR_LIBRARY_FILENAMES": str(tmp_path / "none.json")}
+    output = cli(
+        "augment", town.dataroot, tmp_path / "store", "--generator", "render", "--edits", 1, env=no_driver, fails=True
+    )
+    assert "apt-get install libegl1" in output
+
+
+def test_bad_meshes_are_named(meshes, tmp_path):
+    (meshes / "Car" / "cut.glb").write_bytes((meshes / "Car" / "van.glb").read_bytes()[:300])
+    trimesh.creation.box([5, 1.5, 2]).export(meshes / "Car" / "sideways.glb")
+    for name, message in (("cut", "unreadable glTF"), ("sideways", "is wider or taller than long")):
+        with pytest.raises(BoxplaceError, match=f"{name}.glb: {message}"):
+            load_gltf(meshes / "Car" / f"{name}.glb")
+    (meshes / "Car").rename(meshes / "cars")
+    with pytest.raises(BoxplaceError, match="did you mean 'car'"):
+        Assets(meshes)

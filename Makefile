@@ -36,5 +36,6 @@ TOWN_WORK ?= boxplace-output/town-model
 town-model: install
 	test -d $(TOWN_WORK)/town || $(BIN)/boxplace town $(TOWN_WORK)/town --scenes 500 --frames 1 --seed 1
 	$(BIN)/boxplace train $(TOWN_WORK)/town $(TOWN_WORK)/model --preset small --steps 6000
+	$(BIN)/boxplace train $(TOWN_WORK)/town $(TOWN_WORK)/model --preset small --steps 12000
 	cp -R $(TOWN_WORK)/model/. boxplace/models/town
 	rm boxplace/models/town/checkpoint.safetensors

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import torch
 from torchvision.ops import box_iou
-from transformers import AutoModel, DetrForObjectDetection
+from transformers import AutoModel, DetrForObjectDetection, logging
 
 from boxplace.arrays import Floats, Pixels
 from boxplace.errors import BoxplaceError
@@ -22,6 +22,8 @@ _DETECTOR_SIDES_PX, _ENCODER_PX, _CROP_MARGIN = (800, 1333), 224, 0.1
 
 
 def _pretrained(kind: Any, name: str) -> Any:
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     try:
         return (
             kind.from_pretrained(name, use_safetensors=True).eval().to(best_device(), memory_format=torch.channels_last)

@@ -61,6 +61,9 @@ class Studio:
         pairs = [(request.picture, patch) for (request, _), patch in zip(done, painted.patches, strict=True)]
         try:
             verify(painted, [canvas[patch.window.slices()] for canvas, patch in pairs], self.min_visible_share)
+            # The plan goes by likely silhouettes, and what is really painted can cover more.
+            if any(_share_left(other, painted) < self.min_visible_share for other in self.kept[edit.frame.token]):
+                raise Declined("would hide another new vehicle")
         except Declined as declined:
             return str(declined)
         for canvas, patch in pairs:
@@ -69,6 +72,16 @@ class Studio:
                 earlier.visible[earlier.window.cut(patch.visible, patch.window)] = False
         self.kept[edit.frame.token].append(painted)
         return None
+
+
+def _share_left(earlier: Painted, later: Painted) -> float:
+    covering = {patch.channel: patch for patch in later.patches}
+    lost_px = sum(
+        int((patch.visible & patch.window.cut(over.visible, over.window)).sum())
+        for patch in earlier.patches
+        if (over := covering.get(patch.channel))
+    )
+    return earlier.visible_share - lost_px / sum(int(patch.silhouette.sum()) for patch in earlier.patches)
 
 
 def composite(request: PaintRequest, layer: Layer, earlier: Sequence[Patch]) -> Patch:

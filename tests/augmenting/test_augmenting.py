@@ -94,7 +94,7 @@ def test_new_vehicles_hide_each_other_by_depth_and_lower_the_visibility_of_other
         nearest = np.array([colour_of(name)[1] for name in boxes])[depths.argmin(0)]
         assert (painted[..., 1] != nearest)[contested].sum() <= 2
         contested_px += contested.sum()
-    assert contested_px > 200
+    assert contested_px > 200 and Outcome.of_store(store).edits["visible_share"].min() >= 0.4
     before = {a.token: a.visibility for s in town.catalogue.scenes for f in town.frames(s) for a in f.annotations}
     rows = pd.concat(store.table(key, "annotations") for key in store.provenance.shards)
     change = (rows["visibility"] - rows["token"].map(before)).dropna()

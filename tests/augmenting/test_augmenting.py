@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 from PIL import Image
 
 from boxplace.augmenting import shard as shard_module
@@ -92,7 +93,9 @@ def test_new_vehicles_hide_each_other_by_depth_and_lower_the_visibility_of_other
         painted = after[::3, ::3]
         contested = (np.isfinite(depths).sum(0) > 1) & (painted[..., 0] == 255) & (painted[..., 2] == 255)
         nearest = np.array([colour_of(name)[1] for name in boxes])[depths.argmin(0)]
-        assert (painted[..., 1] != nearest)[contested].sum() <= 2
+        edges = shapely.union_all([camera.outline(box).boundary for box in boxes.values()]).buffer(1.5)
+        contested &= ~shapely.contains_xy(edges, *np.moveaxis(camera.window.pixels()[::3, ::3], -1, 0))
+        assert (np.abs(painted[..., 1] - nearest) <= 2)[contested].all()  # Soft edges mix in a level or two.
         contested_px += contested.sum()
     assert contested_px > 200 and Outcome.of_store(store).edits["visible_share"].min() >= 0.4
     before = {a.token: a.visibility for s in town.catalogue.scenes for f in town.frames(s) for a in f.annotations}

@@ -13,9 +13,6 @@ def test_the_probe_finds_a_mark_but_gains_nothing_from_knowing_the_vehicles():
 def test_the_benchmark_judges_new_pasted_and_real_vehicles(real, augment, tmp_path):
     store = augment(real.dataroot, tmp_path / "store", model=None, edits=20, scenes=["scene-0523"], max_per_frame=8)
     results = measure_realism(store.path, 20)
-    assert {kind: figures["vehicles"] for kind, figures in results.items()} == {
-        "real": 20,
-        "new": 20,
-        "plain paste": 20,
-    }
+    assert results["new"]["vehicles"] == results["plain paste"]["vehicles"] == 20
+    assert 15 <= results["real"]["vehicles"] <= 20  # A new vehicle may have no real one like it.
     assert results["new"]["found"] >= 0.8 and results["real"]["found"] >= 0.6

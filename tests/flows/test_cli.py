@@ -23,7 +23,7 @@ def test_the_demo_runs_offline_and_ends_by_naming_a_picture(cli, tmp_path):
 
 
 def test_a_dry_run_tells_coverage_and_cost_and_flags_override_the_config(cli, town, tmp_path):
-    (tmp_path / "run.yaml").write_text("edits: 9\nclasses: [truck]\nscenes: town-7-0000\n")
+    (tmp_path / "run.yaml").write_text("edits: 9\ngenerator: diffusion\nclasses: [truck]\nscenes: town-7-0000\n")
     output = cli("augment", town.dataroot, "store", "--config", "run.yaml", "--edits", 5, "--dry-run", cwd=tmp_path)
     assert "Would make 5 of 5" in output and "By class: truck: 5" in output and "Expect about" in output
     assert list(tmp_path.iterdir()) == [tmp_path / "run.yaml"]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 
-import cv2
 import numpy as np
+from scipy.ndimage import distance_transform_edt
 
 from boxplace.arrays import Floats
 from boxplace.datasets.frames import Frame
@@ -43,9 +43,8 @@ class Traffic:
     @cached_property
     def _inward(self) -> Floats:
         """Per pixel, as a complex number: the direction away from the nearest edge."""
-        from_edge = cv2.distanceTransform(
-            self._road.drivable[::_COARSE, ::_COARSE].astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE
-        )
+        # In float64: with OpenCV's float32 transform a heading's last digits differed from one process to the next.
+        from_edge = distance_transform_edt(self._road.drivable[::_COARSE, ::_COARSE])
         along_y, along_x = np.gradient(from_edge)
         return np.asarray(along_x + 1j * along_y)
 
@@ -57,4 +56,4 @@ class Traffic:
         # Squaring makes the two edges of a road agree instead of cancel.
         inward = np.sqrt((near**2).sum())
         inward *= 1 if (inward * self._inward[row, column].conjugate()).real >= 0 else -1
-        return float(np.angle(inward * (1j if self._keeps_left else -1j)))
+        return round(float(np.angle(inward * (1j if self._keeps_left else -1j))), 4)

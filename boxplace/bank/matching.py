@@ -12,6 +12,7 @@ import numpy as np
 from boxplace.arrays import Floats, Mask
 from boxplace.bank.donors import Donor, angles_rad, px_per_m
 from boxplace.edits.types import Edit
+from boxplace.geometry.poses import wrap_rad
 from boxplace.preparing.scene_cache import read_rows
 
 MAX_ENLARGEMENT = 1.3
@@ -20,10 +21,6 @@ MAX_ELEVATION_ERROR_RAD = math.radians(3.5)
 # A vehicle's near end looks larger than its far end by its depth over its distance; that may change by so much.
 MAX_PERSPECTIVE_CHANGE = 0.25
 SIZE_TOLERANCE = 0.05  # From a size that the user gave.
-
-
-def _wrapped(angles: Floats) -> Floats:
-    return np.asarray((angles + math.pi) % math.tau - math.pi)
 
 
 class Bank:
@@ -70,7 +67,7 @@ class Match:
 def match(bank: Bank, edit: Edit, max_turn_rad: float) -> Match:
     cameras_m = edit.stance.local(np.array([view.camera.position_m for view in edit.views]))
     azimuths_rad, elevations_rad = (angles[:, None] for angles in angles_rad(cameras_m))
-    errors_rad = _wrapped(azimuths_rad - bank.azimuth_rad)
+    errors_rad = wrap_rad(azimuths_rad - bank.azimuth_rad)
     turn_rad = np.clip(errors_rad.mean(0), -max_turn_rad, max_turn_rad)
     perspective = bank.depth_m * np.abs(1 / bank.range_m - 1 / np.linalg.norm(cameras_m[0]))
     right_angle = (

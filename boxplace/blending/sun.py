@@ -50,14 +50,16 @@ class Daylight:
         self._frames, place, time_s = frames, PLACES_DEG.get(location.split("-")[0]), frames[0].time_s
         self._towards = towards_sun(*place, time_s) if place and time_s else None
         self._guessed: dict[str, Sun | None] = {}
+        self._dark: dict[str, bool] = {}
 
     def is_night(self, frame: Frame) -> bool:
         if self._towards is not None:
             return bool(self._towards[2] < 0)
-        brightest = [
-            np.percentile(ground_view(frame, picture.channel).pixels[::4, ::4], 90) for picture in frame.pictures
-        ]
-        return bool(np.median(brightest) < _NIGHT_LEVEL)
+        if frame.token not in self._dark:
+            views = (ground_view(frame, picture.channel) for picture in frame.pictures)
+            brightest = [np.percentile(view.pixels[::4, ::4], 90) for view in views]
+            self._dark[frame.token] = bool(np.median(brightest) < _NIGHT_LEVEL)
+        return self._dark[frame.token]
 
     def sun(self, frame: Frame) -> Sun | None:
         """None where it casts no shadow, or where its direction is not known."""

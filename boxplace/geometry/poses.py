@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from boxplace.arrays import Floats
 
+Angle = TypeVar("Angle", float, Floats)
 
-def wrap_rad(angle_rad: float) -> float:
+
+def wrap_rad(angle_rad: Angle) -> Angle:
     """The same angle in [-pi, pi)."""
     return (angle_rad + math.pi) % math.tau - math.pi
 

@@ -87,6 +87,7 @@ def to_slots(
 ) -> list[tuple[int, Slot]]:
     """`records` are line numbers, or 0, with the cells of each."""
     samples = {_sample_key(token): (scene.number, token) for scene in catalogue.scenes for token in scene.samples}
+    is_kitti = catalogue.format == "kitti"
     first_lines: dict[tuple[object, ...], int] = {}
     slots: list[tuple[int, Slot]] = []
     for line, values in records:
@@ -102,11 +103,8 @@ def to_slots(
                 raise BoxplaceError(f"{where}: repeats line {first}'s {what}")
         slot = Slot(edit_id, vehicle_class(row.category), row.variant, row.track, tolerance_deg=row.tolerance_deg)
         # Where a class has several categories, as KITTI's Car and Van are, a row that names one means it.
-        is_exact = row.category.count(".") > 1 or (catalogue.format == "kitti" and row.category in ("car", "van"))
-        size_lwh_m, kind = (
-            (row.length_m, row.width_m, row.height_m),
-            row.category if is_exact or row.category == "van" else "",
-        )
+        is_exact = row.category.count(".") > 1 or row.category == "van" or (is_kitti and row.category == "car")
+        size_lwh_m, kind = (row.length_m, row.width_m, row.height_m), row.category if is_exact else ""
         slots.append((number, replace(slot, spot=spot, size_lwh_m=size_lwh_m, category=kind, line=line)))
     if not slots:
         raise BoxplaceError(f"{source}: has a header but no rows")

@@ -37,5 +37,6 @@ town-model: install
 	test -d $(TOWN_WORK)/town || $(BIN)/boxplace town $(TOWN_WORK)/town --scenes 500 --frames 1 --seed 1
 	$(BIN)/boxplace train $(TOWN_WORK)/town $(TOWN_WORK)/model --preset small --steps 6000
 	$(BIN)/boxplace train $(TOWN_WORK)/town $(TOWN_WORK)/model --preset small --steps 12000
+	$(BIN)/python infra/town_eyes.py $(TOWN_WORK)/town
 	cp -R $(TOWN_WORK)/model/. boxplace/models/town
 	rm boxplace/models/town/checkpoint.safetensors

@@ -42,7 +42,10 @@ def edit_picture(
     }
     row = {name: str(value) for name, value in cells.items() if value is not None}
     job, (shard,) = plan_job(
-        make_settings(AugmentSettings, {"bank_scenes": BANK_SCENES} | settings | {"dataroot": dataroot, "store": "."}),
+        make_settings(
+            AugmentSettings,
+            {"bank_scenes": BANK_SCENES} | settings | {"dataroot": dataroot, "store": ".", "tracks": False},
+        ),
         rows=[row],
     )
     data = fill_shard(job, shard)

@@ -8,10 +8,14 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from platformdirs import user_cache_dir
 
 from boxplace.errors import BoxplaceError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def home() -> Path:
@@ -24,6 +28,12 @@ def home() -> Path:
 def digest(*parts: object) -> str:
     """32 hex digits, the length of a nuScenes token."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def seeded(*parts: object) -> "np.random.Generator":
+    import numpy as np  # The command line's help need not wait for it.
+
+    return np.random.default_rng(int(digest(*parts), 16))
 
 
 def digest_files(paths: Iterable[Path]) -> str:

@@ -3,10 +3,13 @@
 import logging
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from typing import TypeVar
 
 log = logging.getLogger("boxplace")
 INTERVAL_S = 10.0
+T = TypeVar("T")
 
 
 def show_progress() -> None:
@@ -34,6 +37,11 @@ class Progress:
             self._shown_s = now_s
             left_s = (now_s - self._started_s) * (self.total - self.done) / (self.done - self._done_before)
             log.info(f"{self.label}: {self.done:,.0f}/{self.total:,.0f} {self.unit}, {clock(left_s)} left{note}")
+
+    def over(self, items: Iterable[T]) -> Iterator[T]:
+        for item in items:
+            yield item
+            self.advance()
 
 
 class Stopwatch:

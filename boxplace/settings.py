@@ -63,7 +63,7 @@ class PrepareSettings(Settings):
     scenes: Names | None = None
     """Scene names, separated by commas, instead of a split."""
     bank_scenes: int = Field(100, ge=1)
-    """The most scenes to cut donors from, spread over the dataset."""
+    """The most scenes to cut donors from and to train the heading checker on, spread over the dataset."""
     workers: int | None = Field(None, ge=1, le=512)
     """Local Dask workers; by default one per GPU, or one per core up to 4."""
     scheduler: str | None = None
@@ -101,6 +101,10 @@ class AugmentSettings(PrepareSettings):
     """Seeds places, sizes and looks."""
     plan: LocalPath | None = None
     """A CSV file of edits to make, instead of sampled ones."""
+    tracks: bool | None = None
+    """Each new vehicle stays through its scene; by default only where the source has its sweeps."""
+    moving_share: float = Field(0.5, ge=0, le=1)
+    """The share of sampled tracks that look for a way to drive along the road."""
     generator: Literal["transplant", "render", "diffusion"] | None = None
     """What paints the vehicles; by default transplant, or the one that --model, --meshes or --repaint is for."""
     meshes: LocalPath | None = None
@@ -175,6 +179,7 @@ _SAMPLING_ONLY = {
     "max_range_m",
     "max_per_frame",
     "hidden_share",
+    "moving_share",
     "two_camera_share",
     "quotas",
 }

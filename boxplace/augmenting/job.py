@@ -1,23 +1,26 @@
 """Settles all that a run will do before any work starts, so that bad input is refused at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
-from boxplace.bank.cutting import cut_donors
+from boxplace.checks.pose import PoseChecker, study_poses
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
-from boxplace.edits.types import Shard, Slot
+from boxplace.edits.types import Shard, Slot, Spot
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest, refuse_inside
-from boxplace.generators.choice import GENERATORS, CutBank, GeneratorChoice
+from boxplace.generators.choice import GENERATORS, GeneratorChoice
+from boxplace.labels.habits import HABIT_SCENES, measure_habits
 from boxplace.planning.plan_file import place, read_plan, to_slots
 from boxplace.planning.sizes import Fleet
 from boxplace.planning.slots import into_shards, sample_slots
-from boxplace.progress import Progress, log
+from boxplace.planning.targets import with_targets
+from boxplace.preparing.scene_cache import Prepare, prepare_here
+from boxplace.progress import log
 from boxplace.settings import AugmentSettings
 from boxplace.store.store import Provenance, Store
 from boxplace.store.tables import Row, make_table
@@ -31,6 +34,8 @@ class Job:
     dataset: Dataset
     generator: GeneratorChoice
     fleet: Fleet
+    habits: tuple[Path, ...] = ()
+    checker: PoseChecker | None = None
 
     @property
     def class_mix(self) -> dict[str, float]:
@@ -45,14 +50,8 @@ class Job:
         }
 
 
-def cut_here(dataset: Dataset, scenes: Sequence[SceneEntry]) -> list[Path]:
-    """Cuts the bank in this process."""
-    progress = Progress("Cutting donors", sum(len(scene.samples) for scene in scenes), "frames")
-    return [cut_donors(dataset, scene, progress.advance).path for scene in scenes]
-
-
 def plan_job(
-    settings: AugmentSettings, cut: CutBank = cut_here, rows: Sequence[dict[str, str]] = ()
+    settings: AugmentSettings, prepare: Prepare = prepare_here, rows: Sequence[dict[str, str]] = ()
 ) -> tuple[Job, list[Shard]]:
     """`rows` stand in for a plan file."""
     dataset = open_dataset(settings.dataroot, settings.version)
@@ -61,23 +60,56 @@ def plan_job(
     catalogue, source = dataset.catalogue, settings.plan or settings.dataroot
     slots = read_plan(settings.plan, catalogue) if settings.plan else []
     slots = to_slots(source, [(0, row) for row in rows], catalogue) if rows else slots
+    slots = with_targets(slots, dataset, source)
     if slots:
         scenes = [catalogue.scenes[number] for number in sorted({number for number, _ in slots})]
     else:
         scenes = catalogue.select(settings.split, settings.scenes)
     scenes = _editable(scenes, dataset, all_needed=bool(slots))
+    lasts = _wants_tracks(settings, dataset, scenes)
     # Workers may have another working folder.
-    absolute = settings.model_copy(update={"store": settings.store.resolve()})
-    choice = GENERATORS[settings.chosen_generator].choose(settings, dataset, scenes, cut)
+    absolute = settings.model_copy(update={"store": settings.store.resolve(), "tracks": lasts})
+    choice = GENERATORS[settings.chosen_generator].choose(settings, dataset, scenes, prepare)
+    if lasts and not choice.keeps_look:
+        cause = (
+            "" if settings.tracks else ", which a source with sweeps gets by default; --no-tracks edits single frames"
+        )
+        raise BoxplaceError(f"{settings.dataroot}: {choice.name} cannot keep one look along a track{cause}")
     job = Job(absolute, dataset, choice, Fleet(dataset, scenes))
     for _, slot in slots:
-        _check_class(job, slot.vehicle_class, place(source, slot.line), slot.category)
+        if slot.speed_m_s is not None and not lasts:
+            raise BoxplaceError(f"{place(source, slot.line)}: a speed needs --tracks")
+        if slot.action != "remove":
+            _check_class(job, slot.vehicle_class, place(source, slot.line), slot.category)
     for name in [*(settings.classes or ()), *(quota.category for quota in settings.quotas if quota.category)]:
         _check_class(job, name, "classes")
     if not slots and not job.class_mix:
         raise BoxplaceError(f"{dataset.dataroot}: has no labelled {' or '.join(choice.classes)} to take sizes from")
-    wishes = settings if choice.spans_cameras else settings.model_copy(update={"two_camera_share": 0})
-    return job, into_shards(slots or sample_slots(wishes, scenes, job.class_mix, choice.barren_scenes))
+    wishes = absolute if choice.keeps_look else absolute.model_copy(update={"two_camera_share": 0})
+    slots = slots or sample_slots(wishes, scenes, job.class_mix, choice.barren_scenes)
+    job = replace(
+        job,
+        habits=tuple(
+            prepare(measure_habits, dataset, catalogue.donors_for(scenes, HABIT_SCENES), "lidar and radar samples")
+        ),
+    )
+    if not choice.is_exact and any(slot.action != "remove" for _, slot in slots):
+        files = prepare(
+            study_poses, dataset, catalogue.donors_for(scenes, settings.bank_scenes), "views for the heading checker"
+        )
+        job = replace(job, checker=PoseChecker.trained(dataset, files))
+        log.info(job.checker)
+    return job, into_shards((number, replace(slot, lasts=lasts)) for number, slot in slots)
+
+
+def _wants_tracks(settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry]) -> bool:
+    """A stack of sweeps reaches the key frame before, so a vehicle of one frame would haunt the next one's."""
+    if settings.tracks and not dataset.catalogue.has_sequences:
+        raise BoxplaceError(f"{dataset.dataroot}: its frames stand alone, so it can hold no tracks")
+    if settings.tracks is None and (found := any(map(dataset.has_sweeps, scenes))):
+        log.info("The source has its sweeps, so each new vehicle stays through its scene.")
+        return found
+    return bool(settings.tracks)
 
 
 def _editable(scenes: Sequence[SceneEntry], dataset: Dataset, all_needed: bool) -> list[SceneEntry]:
@@ -87,7 +119,7 @@ def _editable(scenes: Sequence[SceneEntry], dataset: Dataset, all_needed: bool) 
         if all_needed or len(lacking) == len(scenes):
             raise BoxplaceError(problem)
         log.warning(f"{problem}; {len(lacking)} such scenes are skipped")
-    if missing := {"vehicle.parked", "vehicle.stopped"} - set(dataset.catalogue.attributes):
+    if missing := {"vehicle.parked", "vehicle.stopped", "vehicle.moving"} - set(dataset.catalogue.attributes):
         raise BoxplaceError(f"{dataset.dataroot / dataset.catalogue.version / 'attribute.json'}: lacks {min(missing)}")
     return [scene for scene in scenes if not scene.lacks]
 
@@ -111,16 +143,20 @@ def open_store(job: Job, shards: Sequence[Shard]) -> Store:
         generator_digest=job.generator.digest,
         plan_digest=digest(plan.drop(columns="line").to_numpy().tolist()),
         settings=job.settings.identity(),
+        checker=job.checker.figures if job.checker else {},
         shards=[shard.key for shard in shards],
     )
     return Store.open_for(job.settings.store, provenance, plan)
 
 
 def _plan_table(job: Job, shards: Sequence[Shard]) -> pd.DataFrame:
-    def row(slot: Slot, scene: SceneEntry) -> Row:
+    def row(slot: Slot, spot: Spot | None, scene: SceneEntry) -> Row:
         sizes = dict(zip(("length_m", "width_m", "height_m"), slot.size_lwh_m, strict=True))
         ranges = dict(zip(("min_range_m", "max_range_m"), slot.range_m or (), strict=False))
-        return vars(slot) | {"scene": scene.name} | sizes | ranges | (vars(slot.spot) if slot.spot else {})
+        return vars(slot) | {"scene": scene.name} | sizes | ranges | (vars(spot) if spot else {})
 
     scenes = job.dataset.catalogue.scenes
-    return make_table("plan", (row(slot, scenes[shard.scene_number]) for shard in shards for slot in shard.slots))
+    slots = ((slot, scenes[shard.scene_number]) for shard in shards for slot in shard.slots)
+    return make_table(
+        "plan", (row(slot, spot, scene) for slot, scene in slots for spot in (slot.spot, *slot.waypoints))
+    )

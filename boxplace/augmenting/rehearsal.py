@@ -1,13 +1,15 @@
 """A dry run: plans every edit, and paints a few to see what they cost."""
 
 import zlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from boxplace.augmenting.job import Job
-from boxplace.augmenting.shard import edit_row, fill_shard, make_filler
+from boxplace.augmenting.packing import edit_row
+from boxplace.augmenting.shard import fill_shard, set_stage
 from boxplace.edits.types import Shard
 from boxplace.store.shard import ShardSummary
 from boxplace.store.tables import make_table
@@ -27,12 +29,21 @@ class Rehearsal:
 
 
 def rehearse_shard(job: Job, shard: Shard, trial: bool, advance: Callable[[int], None] = lambda _: None) -> Rehearsal:
-    filler = make_filler(job, shard, advance)
-    edits = filler.plan(shard.slots)
+    stage = set_stage(job, shard)
+    filler = stage.filler
+    filler.plan([slot for slot in shard.slots if not slot.target], advance)
+    edits, everywhere = filler.planner.anchors, [edit for group in filler.planner.placed.values() for edit in group]
+    frames = Counter(edit.slot.edit_id for edit in everywhere if not edit.frame.next_key)
+    rows = [edit_row(edit, frames[edit.slot.edit_id]) for edit in edits]
+    rows += [
+        vars(e.slot) | vars(e.slot.spot) | {"cameras": 0, "frames": len(e.annotations)}
+        for e in stage.erasures
+        if e.slot.action == "remove"
+    ]
     advance(len(edits))
     summary = ShardSummary(bad_frames=list(filler.planner.bad_frames.values()))
-    pictures = {edit.frame.picture(view.channel).path for edit in edits for view in edit.views}
-    tables = make_table("edits", map(edit_row, edits)), make_table("rejects", filler.rejects())
+    pictures = {edit.frame.picture(view.channel).path for edit in everywhere for view in edit.views}
+    tables = make_table("edits", rows), make_table("rejects", stage.failed + filler.rejects())
     rehearsal = Rehearsal(*tables, summary, sum(path.stat().st_size for path in pictures))
     if not trial:
         return rehearsal

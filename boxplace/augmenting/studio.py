@@ -1,77 +1,116 @@
-"""Paints edits into a shard's pictures, behind whatever is nearer. It keeps patches, not whole pictures."""
+"""Paints tracks into a shard's pictures, behind whatever is nearer. It keeps patches, not whole pictures."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from boxplace.arrays import Mask, Pixels
-from boxplace.checks.verify import verify
+from boxplace.checks.verify import Verifier
 from boxplace.datasets.frames import Frame
 from boxplace.edits.protocol import Generator, PaintRequest
-from boxplace.edits.types import Declined, Edit, Layer, Painted, Patch
-from boxplace.edits.views import View
+from boxplace.edits.types import Declined, Edit, Layer, Painted, Patch, Track
+from boxplace.edits.views import View, is_behind
 from boxplace.geometry.windows import Window
+from boxplace.labels.sensing import Sensing
 from boxplace.preparing.masks import PictureMasks
+from boxplace.preparing.occluders import hidden_by
 from boxplace.progress import Stopwatch
 
+MAX_DOUBTFUL_SHARE = 0.15  # Of a track's other frames: the checks err on some, and all show one look.
 _FAINT = 0.004  # A shadow that takes less than one level.
 
 
 class Studio:
-    def __init__(self, generator: Generator, min_visible_share: float) -> None:
-        self.generator, self.min_visible_share = generator, min_visible_share
-        self.kept: dict[str, list[Painted]] = defaultdict(list)  # By sample, in the order of painting.
+    def __init__(self, generator: Generator, verifier: Verifier, sensing: Sensing) -> None:
+        self.generator, self.verifier, self.sensing = generator, verifier, sensing
+        self.kept: dict[str, list[Painted]] = defaultdict(list)  # By frame, in the order of painting.
         self.segmenting = Stopwatch()
+        self._masks = lru_cache(maxsize=2 * generator.batch + 2)(self._open)
 
-    def paint(self, edits: Sequence[Edit]) -> list[str | None]:
-        """Keeps each edit whole, over all its cameras, or gives the reason why not. None may be behind another."""
-        canvases: dict[tuple[str, str], Pixels] = {}
+    def paint(self, tracks: Sequence[Track]) -> list[str | None]:
+        """Keeps each track whole, over all its cameras and frames, or gives the reason why not."""
+        reasons: dict[Edit, str | None] = {}
         requests = []
-        for edit in edits:
-            for view in edit.views:
-                key = edit.frame.token, view.channel
-                if key not in canvases:
-                    canvases[key] = self._canvas(edit.frame, view.channel)
-                requests.append(PaintRequest(edit, view, canvases[key], self._hidden(edit.frame, view)))
-        done = list(zip(requests, self.generator.paint(requests), strict=True))
-        return [self._keep(edit, [pair for pair in done if pair[0].edit is edit]) for edit in edits]
+        for anchor, *_ in tracks:
+            try:
+                requests += self._requests(anchor)
+            except Declined as declined:
+                reasons[anchor] = str(declined)
+        done = list(zip(requests, self.generator.paint(requests) if requests else (), strict=True))
+        for track in (track for track in tracks if track[0] not in reasons):
+            try:
+                self._keep(track, [pair for pair in done if pair[0].edit is track[0]])
+            except Declined as declined:
+                reasons[track[0]] = str(declined)
+        return [reasons.get(track[0]) for track in tracks]
 
-    def _patches(self, frame: Frame, channel: str) -> list[Patch]:
-        return [patch for painted in self.kept[frame.token] for patch in painted.patches if patch.channel == channel]
+    def _open(self, frame: Frame, channel: str) -> PictureMasks:
+        return PictureMasks(frame, frame.picture(channel), self.segmenting)
 
-    def _canvas(self, frame: Frame, channel: str) -> Pixels:
-        canvas = frame.picture(channel).read()
-        for patch in self._patches(frame, channel):
-            canvas[patch.window.slices()] = patch.pixels
-        return canvas
+    def _requests(self, edit: Edit) -> list[PaintRequest]:
+        requests = []
+        for view in edit.views:
+            masks = self._masks(edit.frame, view.channel)
+            hidden = hidden_by(masks, edit.box, view, is_strict=edit.is_anchor)
+            requests.append(self._with_others(PaintRequest(edit, view, masks.pixels, hidden)))
+        return requests
 
-    def _hidden(self, frame: Frame, view: View) -> Mask:
-        window = view.camera.window
-        if not view.occluders:
-            return np.zeros((window.height, window.width), bool)
-        return PictureMasks(frame, frame.picture(view.channel), self.segmenting).in_front(view, window)
+    def _others(self, frame: Frame, channel: str) -> list[tuple[Edit, View, Patch]]:
+        return [
+            (painted.edit, view, patch)
+            for painted in self.kept[frame.token]
+            for view, patch in zip(painted.edit.views, painted.patches, strict=True)
+            if view.channel == channel
+        ]
 
-    def _keep(self, edit: Edit, done: list[tuple[PaintRequest, Layer]]) -> str | None:
-        painted = Painted(
-            edit,
-            [composite(request, layer, self._patches(edit.frame, request.view.channel)) for request, layer in done],
-        )
-        pairs = [(request.picture, patch) for (request, _), patch in zip(done, painted.patches, strict=True)]
-        try:
-            verify(painted, [canvas[patch.window.slices()] for canvas, patch in pairs], self.min_visible_share)
-            # The plan goes by likely silhouettes, and what is really painted can cover more.
-            if any(_share_left(other, painted) < self.min_visible_share for other in self.kept[edit.frame.token]):
-                raise Declined("would hide another new vehicle")
-        except Declined as declined:
-            return str(declined)
-        for canvas, patch in pairs:
-            canvas[patch.window.slices()] = patch.pixels
-            for earlier in self._patches(edit.frame, patch.channel):
-                earlier.visible[earlier.window.cut(patch.visible, patch.window)] = False
-        self.kept[edit.frame.token].append(painted)
-        return None
+    def _with_others(self, request: PaintRequest) -> PaintRequest:
+        """Tracks can swap places, so one may have to go behind a vehicle that is already painted."""
+        picture, hidden = request.picture.copy(), request.hidden.copy()
+        for other, view, patch in self._others(request.edit.frame, request.view.channel):
+            picture[patch.window.slices()] = patch.pixels
+            if is_behind(request.view, request.edit.box, view, other.box):
+                hidden[patch.window.slices()] |= patch.silhouette
+        return replace(request, picture=picture, hidden=hidden)
+
+    def _composed(self, edit: Edit, requests: Sequence[PaintRequest], layers: Sequence[Layer]) -> Painted:
+        painted = Painted(edit)
+        for request, layer in zip(requests, layers, strict=True):
+            earlier = [patch for *_, patch in self._others(edit.frame, request.view.channel)]
+            painted.patches.append(composite(request, layer, earlier))
+        self.verifier.check_shown(painted, requests)
+        # The plan goes by likely silhouettes, and what is really painted can cover more.
+        anchors = (other for other in self.kept[edit.frame.token] if other.edit.is_anchor)
+        if any(_share_left(other, painted) < self.verifier.min_visible_share for other in anchors):
+            raise Declined("would hide another new vehicle")
+        return painted
+
+    def _keep(self, track: Track, done: Sequence[tuple[PaintRequest, Layer]]) -> None:
+        requests = [self._with_others(request) for request, _ in done]  # Its batch may have added some.
+        paintings = [self._composed(track[0], requests, [layer for _, layer in done])]
+        self.verifier.check_painting(paintings[0], requests)
+        self.sensing.admit([(paintings[0], self.kept[track[0].frame.token])])
+        doubts, pictured = 0, sum(bool(edit.views) for edit in track)
+        for edit in track[1:]:
+            requests = self._requests(edit)
+            try:
+                paintings.append(self._composed(edit, requests, self.generator.paint(requests) if requests else ()))
+            except Declined as declined:
+                raise Declined(f"along its track: {declined}") from None
+            try:
+                self.verifier.check_painting(paintings[-1], requests)
+            except Declined as declined:
+                if (doubts := doubts + 1) > MAX_DOUBTFUL_SHARE * pictured:
+                    raise Declined(f"along its track: {declined}") from None
+        if len(track) > 1:
+            self.sensing.admit([(painted, self.kept[painted.edit.frame.token]) for painted in paintings])
+        for painted in paintings:
+            for patch in painted.patches:
+                for *_, earlier in self._others(painted.edit.frame, patch.channel):
+                    earlier.visible[earlier.window.cut(patch.visible, patch.window)] = False
+            self.kept[painted.edit.frame.token].append(painted)
 
 
 def _share_left(earlier: Painted, later: Painted) -> float:
@@ -97,7 +136,8 @@ def composite(request: PaintRequest, layer: Layer, earlier: Sequence[Patch]) -> 
     left, top, width, height = cv2.boundingRect(((layer.alpha[inside] > 0) | (shadow > _FAINT)).astype(np.uint8))
     used = Window(window.left + left, window.top + top, max(width, 1), max(height, 1))
     part = used.slices(window)
-    alpha, shadow, silhouette = alpha[part][..., None], shadow[part][..., None], layer.alpha[inside][part] > 0.5
+    alpha, shadow = alpha[part][..., None], shadow[part][..., None]
+    silhouette = (layer.alpha > 0.5 if layer.solid is None else layer.solid)[inside][part]
     pixels = alpha * layer.colour[inside][part] + (1 - alpha) * (1 - shadow) * request.picture[used.slices()]
     return Patch(
         request.view.channel, used, pixels.round().clip(0, 255).astype(np.uint8), silhouette, silhouette & ~hidden[part]

@@ -32,7 +32,7 @@ from boxplace.preparing.masks import PictureMasks
 from boxplace.preparing.scene_cache import ScenePart, cached_rows
 from boxplace.settings import TWO_WHEELERS
 
-BANK_FORMAT = 1
+BANK_FORMAT = 2
 MIN_PX_PER_M = 22.0
 MIN_HEIGHT_PX = 48  # Twice that for a two-wheeler, whose parts are thin.
 MIN_CLEAR_SHARE = 0.9  # Of the likely silhouette, by the nearer boxes' outlines. Their masks decide the rest.
@@ -96,8 +96,9 @@ def _candidates(frame: Frame) -> Iterator[_Candidate]:
     for picture in frame.pictures:
         camera, sightlines = picture.camera, PictureMasks(frame, picture).sightlines
         for number, annotation in enumerate(frame.annotations):
-            # A vehicle that an earlier run put in has no lidar points.
             if not annotation.vehicle_class or annotation.visibility not in (0, 4) or annotation.lidar_points == 0:
+                continue
+            if annotation.is_synthetic:
                 continue
             if annotation.vehicle_class in TWO_WHEELERS and not annotation.attribute:  # Is there a rider?
                 continue
@@ -112,7 +113,7 @@ def _candidates(frame: Frame) -> Iterator[_Candidate]:
                 continue
             if (expected & view.clear).area < MIN_CLEAR_SHARE * expected.area:
                 continue
-            if returns_in_front(frame.loose_points_m, box.grown(-0.1), camera) <= MAX_RETURNS_IN_FRONT:
+            if len(returns_in_front(frame.loose_points_m, box.grown(-0.1), camera)) <= MAX_RETURNS_IN_FRONT:
                 yield _Candidate(frame, number, view)
 
 

@@ -35,6 +35,8 @@ class Bank:
         self.instance, self.vehicle_class, self.category = map(column, ("instance", "vehicle_class", "category"))
         self.scene, self.night, self.px_per_m, self.road = map(column, ("scene", "night", "px_per_m", "road"))
         self.size_lwh_m, camera_m = column("size_lwh_m").reshape(-1, 3), column("camera_m").reshape(-1, 3)
+        _, places, counts = np.unique(self.instance, return_inverse=True, return_counts=True)
+        self.views = counts[places]  # Of each entry's vehicle.
         self.side = np.repeat([1, -1], len(self.table))
         azimuth_rad, self.elevation_rad = angles_rad(camera_m)
         self.azimuth_rad, self.sun_azimuth_rad = self.side * azimuth_rad, self.side * column("sun_azimuth_rad")

@@ -1,5 +1,6 @@
 """Turns a vehicle that is drawn in the right place into a layer that belongs in the picture."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -9,9 +10,11 @@ from boxplace.arrays import Floats
 from boxplace.blending.ground_samples import ground_view
 from boxplace.blending.light import Light, Optics
 from boxplace.blending.shadow import REACH_M, Shadow
+from boxplace.blending.sun import Daylight
 from boxplace.edits.protocol import PaintRequest
-from boxplace.edits.types import Layer
+from boxplace.edits.types import Edit, Layer
 from boxplace.geometry.windows import Window
+from boxplace.meshes.mesh import Mesh
 from boxplace.meshes.standins import likely_silhouette
 
 _MARGIN_PX = 8
@@ -56,7 +59,7 @@ class Blend:
         # A camera's grain is a little coarser than one pixel.
         grain = blurred(np.random.default_rng(edit.seed).standard_normal(alpha.shape, np.float32), 0.4)
         colour += (grain / grain.std() * np.sqrt(max(optics.noise**2 - sprite.optics.noise**2, 0)))[..., None]
-        floor = view.camera.outline(edit.stance.grown(REACH_M, 0, 0.01 - edit.stance.size_lwh_m[2]))
+        floor = view.camera.outline(edit.stance.floor(REACH_M))
         window = Window.around(floor | view.outline, self._margin_px) & view.camera.window
         level = self._request.picture[window.slices()].mean(2, dtype=np.float32)
         lost = shadow.seen(view.camera, window, level, max(light.road, ground.sunlit))
@@ -73,6 +76,18 @@ class Blend:
             if (outline := camera.outline(other.box)).area and (Window.around(outline) & window).area_px:
                 standing[window.fill(likely_silhouette(other.vehicle_class, other.box, camera) & outline)] = 1
         return blurred(standing, 4)
+
+
+def blended(
+    requests: Sequence[PaintRequest],
+    draw: Callable[[Edit, Blend], Sprite],
+    shape: Callable[[Edit], Mesh],
+    daylight: Daylight,
+) -> list[Layer]:
+    """`shape` casts the shadow, which an edit's views share."""
+    edits = {request.edit for request in requests}
+    shadows = {edit: Shadow(shape(edit), edit.stance, daylight.sun(edit.frame)) for edit in edits}
+    return [(blend := Blend(r)).layer(draw(r.edit, blend), shadows[r.edit]) for r in requests]
 
 
 def blurred(values: Floats, variance_px2: float) -> Floats:

@@ -65,16 +65,21 @@ class Daylight:
         """None where it casts no shadow, or where its direction is not known."""
         if self._towards is not None:
             return self._known
-        if frame.token not in self._guessed:
-            self._guessed[frame.token] = _darkest([frame], _GUESSES, _MAX_GUESSED_SHADE)
-        return self._guessed[frame.token]
+        # A drive has one sun, or a track's shadow would jump about. Frames without a time each have their own.
+        key = "" if frame.time_s else frame.token
+        if key not in self._guessed:
+            self._guessed[key] = _darkest([frame] if key else self._measured, _GUESSES, _MAX_GUESSED_SHADE)
+        return self._guessed[key]
+
+    @property
+    def _measured(self) -> list[Frame]:
+        return [frame for frame in self._frames[:: -(-len(self._frames) // _MEASURED_FRAMES)] if not frame.fault]
 
     @cached_property
     def _known(self) -> Sun | None:
         if self._towards is None or self._towards[2] < 0.1:
             return None
-        frames = [frame for frame in self._frames[:: -(-len(self._frames) // _MEASURED_FRAMES)] if not frame.fault]
-        return _darkest(frames, self._towards[None], _MAX_SHADE)
+        return _darkest(self._measured, self._towards[None], _MAX_SHADE)
 
 
 def _darkest(frames: Sequence[Frame], directions: Floats, max_shade: float) -> Sun | None:

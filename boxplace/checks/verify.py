@@ -1,45 +1,109 @@
-"""Checks one painted edit before it is kept: it shows, and it leaves what is nearer in front."""
+"""Checks a painted vehicle against its label before it is kept."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
+import numpy as np
 
-from boxplace.arrays import Pixels
-from boxplace.datasets.frames import Frame
-from boxplace.edits.types import Declined, Painted, Patch
-from boxplace.edits.views import View
+from boxplace.arrays import Mask
+from boxplace.bank.donors import px_per_m
+from boxplace.blending.shadow import REACH_M
+from boxplace.checks.glances import glance
+from boxplace.checks.pose import PoseChecker
+from boxplace.edits.protocol import PaintRequest
+from boxplace.edits.types import Declined, Edit, Painted, Patch
+from boxplace.geometry.cameras import Camera
+from boxplace.geometry.windows import Window, dilated
+from boxplace.meshes.standins import likely_silhouette
 
 CHANGED_LEVELS = 12
 MIN_CHANGED_SHARE = 0.25
 MIN_JUDGED_PX = 100  # A sliver at a picture's edge says nothing.
 # The lidar sits above the cameras, so a few of an object's returns fall beside it in the picture.
 STRAY_RETURNS, STRAY_SHARE = 3, 0.25
+# How far the silhouette's left, top, right and bottom may be from where the box puts them, and its middle.
+MAX_EDGE_GAPS_M, MAX_SIDEWAYS_M = np.array([0.6, 0.45, 0.6, 0.25]), 0.4
+MIN_FILLED_SHARE = 0.6
+MAX_SPOILT_SHARE = 0.02  # Of the silhouette's area.
+_SLACK_PX = 1.5
 
 
-def verify(painted: Painted, before: Sequence[Pixels], min_visible_share: float) -> None:
-    """`before` has each patch's window as it was."""
-    if painted.visible_share < min_visible_share:
-        raise Declined("mostly hidden")
-    judged = [
-        (patch, old) for patch, old in zip(painted.patches, before, strict=True) if patch.visible.sum() >= MIN_JUDGED_PX
-    ]
-    if not judged:
-        raise Declined("too small to see")
-    for patch, old in judged:
-        if (cv2.absdiff(patch.pixels, old).max(2)[patch.visible] > CHANGED_LEVELS).mean() < MIN_CHANGED_SHARE:
-            raise Declined("the painting hardly differs from the background")
-    for view, patch in zip(painted.edit.views, painted.patches, strict=True):
-        if any(_paints_over(painted.edit.frame, number, view, patch) for number in view.occluders):
-            raise Declined("the mask of an object in front misses its lidar points")
+@dataclass(frozen=True)
+class Verifier:
+    checker: PoseChecker | None  # None only where the generator cannot get the pose wrong.
+    min_visible_share: float
+
+    def check_shown(self, painted: Painted, requests: Sequence[PaintRequest]) -> None:
+        """Enough of it shows, and what is nearer stays in front."""
+        if painted.edit.is_anchor and painted.visible_share < self.min_visible_share:
+            raise Declined("mostly hidden")
+        if painted.edit.is_anchor and all(patch.visible.sum() < MIN_JUDGED_PX for patch in painted.patches):
+            raise Declined("too small to see")
+        for request, patch in zip(requests, painted.patches, strict=True):
+            if any(_paints_over(request, number, patch) for number in request.view.occluders):
+                raise Declined("the mask of an object in front misses its lidar points")
+
+    def check_painting(self, painted: Painted, requests: Sequence[PaintRequest]) -> None:
+        """A vehicle is there, it fills its box and faces its way, and all else is intact."""
+        edit = painted.edit
+        judged = [
+            pair for pair in zip(requests, painted.patches, strict=True) if pair[1].visible.sum() >= MIN_JUDGED_PX
+        ]
+        for request, patch in judged:
+            before = request.picture[patch.window.slices()]
+            if (cv2.absdiff(patch.pixels, before).max(2)[patch.visible] > CHANGED_LEVELS).mean() < MIN_CHANGED_SHARE:
+                raise Declined("the painting hardly differs from the background")
+            if _spoilt(edit, request, patch).sum() > MAX_SPOILT_SHARE * patch.silhouette.sum():
+                raise Declined("the picture around it is spoilt")
+        if not (self.checker and judged):
+            return
+        request, patch = max(judged, key=lambda pair: pair[1].visible.sum())
+        picture, camera = request.picture.copy(), request.view.camera
+        picture[patch.window.slices()] = patch.pixels
+        if not (seen := glance(picture, camera, edit.slot.vehicle_class, edit.stance, request.hidden)):
+            if edit.is_anchor:
+                raise Declined("too little of it shows to check its pose")
+            return
+        if not _fills_its_box(edit, camera, patch):
+            raise Declined("it does not fill its box")
+        is_there, faces_ahead = self.checker.judge(seen, edit.look.instance)
+        if is_there < 0:
+            raise Declined("the checker sees no vehicle there")
+        # The anchor has settled which way the track's one look faces. Its other frames must not gainsay that.
+        if faces_ahead < (self.checker.margin if edit.is_anchor else -self.checker.margin):
+            raise Declined("it faces backwards" if faces_ahead < 0 else "its heading is not clear")
 
 
-def _paints_over(frame: Frame, occluder: int, view: View, patch: Patch) -> bool:
+def _fills_its_box(edit: Edit, camera: Camera, patch: Patch) -> bool:
+    expected = likely_silhouette(edit.slot.vehicle_class, edit.stance, camera) & camera.window.polygon
+    left, top, width, height = cv2.boundingRect(patch.silhouette.astype(np.uint8))
+    painted = Window(patch.window.left + left, patch.window.top + top, width, height).polygon
+    gaps_px, scale = np.subtract(painted.bounds, expected.bounds), px_per_m(camera, edit.box)
+    # Where the picture's edge cuts both, that side says nothing.
+    sides_px = [gap_px for gap_px in gaps_px[::2] if abs(gap_px) > 1e-6] or [0]
+    return bool(
+        (np.abs(gaps_px) <= MAX_EDGE_GAPS_M * scale + _SLACK_PX).all()
+        and abs(np.mean(sides_px)) <= MAX_SIDEWAYS_M * scale + _SLACK_PX
+        and (patch.silhouette & patch.window.fill(expected)).sum() >= MIN_FILLED_SHARE * expected.area
+    )
+
+
+def _spoilt(edit: Edit, request: PaintRequest, patch: Patch) -> Mask:
+    """Changes outside the box that are no shadow."""
+    camera, before = request.view.camera, request.picture[patch.window.slices()]
+    own = dilated(patch.window.fill(camera.outline(edit.stance.grown(0.25, 0.1, 0.2))), 3)
+    floor = dilated(patch.window.fill(camera.outline(edit.stance.floor(REACH_M))), 3)
+    brighter, darker = (
+        cv2.subtract(*pair).max(2) > CHANGED_LEVELS for pair in ((patch.pixels, before), (before, patch.pixels))
+    )
+    return np.asarray(~own & (brighter | (darker & ~floor)))
+
+
+def _paints_over(request: PaintRequest, occluder: int, patch: Patch) -> bool:
+    frame = request.edit.frame
     box = frame.annotations[occluder].box
     rim_m = 0.05 * box.size_lwh_m
-    points_m = frame.points_m[box.grown(-rim_m[:2].min(), -2 * rim_m[2], -rim_m[2]).contains(frame.points_m)]
-    window = patch.window
-    pixels = view.camera.project(points_m[view.camera.depth_m(points_m) > 0]).round() - [window.left, window.top]
-    columns, rows = pixels[((pixels >= 0) & (pixels < [window.width, window.height])).all(1)].astype(int).T
-    return bool(
-        patch.visible[rows, columns].sum() > max(STRAY_RETURNS, STRAY_SHARE * patch.silhouette[rows, columns].sum())
-    )
+    rows = box.grown(-rim_m[:2].min(), -2 * rim_m[2], -rim_m[2]).rows_inside(frame.points_m)
+    _, pixels = request.view.camera.pixels_in(frame.points_m[rows], patch.window)
+    return bool(patch.visible[pixels].sum() > max(STRAY_RETURNS, STRAY_SHARE * patch.silhouette[pixels].sum()))

@@ -33,6 +33,11 @@ class Catalogue(BaseModel, frozen=True):
     attributes: tuple[str, ...]
     categories: tuple[str, ...] = ()
 
+    @property
+    def has_sequences(self) -> bool:
+        """Whether a scene is one drive through one world, with a map. KITTI's frames each stand alone."""
+        return self.format == "nuscenes"
+
     def donors_for(self, edited: Sequence[SceneEntry], most: int | None = None) -> list[SceneEntry]:
         """The scenes whose vehicles may go into these: nothing from validation ever reaches a training scene."""
         only_held_out = all(scene.held_out for scene in edited)

@@ -1,4 +1,4 @@
-"""One key frame, whatever format it came from. All poses and boxes are in the world frame, with z up."""
+"""One frame, whatever format it came from. All poses and boxes are in the world frame, with z up."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from boxplace.arrays import Floats, Ints, Pixels
+from boxplace.datasets.clouds import Cloud
 from boxplace.errors import BadFrameError
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
@@ -23,7 +24,6 @@ ATTRIBUTES = ("vehicle.moving", "vehicle.stopped", "vehicle.parked", "cycle.with
 VISIBILITY_NAMES = ("v0-40", "v40-60", "v60-80", "v80-100")
 VISIBILITY_BOUNDS = (0.0, 0.4, 0.6, 0.8, 1.0)
 _PREVIEW_FOCAL_PX = 310
-_EGO_RETURNS_M = 2.5
 
 
 def visibility_level(visible_share: float) -> int:
@@ -32,7 +32,10 @@ def visibility_level(visible_share: float) -> int:
 
 
 def exact_masks_file(picture_file: str) -> str:
-    """Where a synthetic source keeps a picture's instance masks: pixel value n is the frame's nth annotation."""
+    """Where a synthetic source keeps a picture's instance masks: pixel value n is the frame's nth annotation.
+
+    Higher values stand for things that have no label.
+    """
     return f"instance_masks/{picture_file}.png"
 
 
@@ -47,6 +50,8 @@ class Annotation:
     attribute: str
     lidar_points: int
     radar_points: int
+    number: int = 0  # Its place in the source's frame, from 1; for KITTI, its line.
+    is_synthetic: bool = False  # An earlier run put it in, so nothing is learnt or cut from it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +60,7 @@ class Picture:
     dataroot: Path
     file: str
     camera: Camera
+    overlays: tuple[tuple[Window, Pixels], ...] = ()  # Where vehicles were taken out.
 
     @property
     def path(self) -> Path:
@@ -62,7 +68,10 @@ class Picture:
 
     def read(self) -> Pixels:
         with self._opened() as image:
-            return np.array(image.convert("RGB"))
+            pixels = np.array(image.convert("RGB"))
+        for window, overlay in self.overlays:
+            pixels[window.slices()] = overlay
+        return pixels
 
     def preview(self) -> tuple[Pixels, Camera]:
         """A small copy for measuring light, and the camera that takes it."""
@@ -70,7 +79,8 @@ class Picture:
         size_px = camera.width_px, camera.height_px
         with self._opened() as image:
             image.draft("RGB", size_px)
-            return np.asarray(image.convert("RGB").resize(size_px, Image.Resampling.BOX)), camera
+            whole = Image.fromarray(self.read()) if self.overlays else image.convert("RGB")
+            return np.asarray(whole.resize(size_px, Image.Resampling.BOX)), camera
 
     def check(self) -> None:
         """Reads all of the file at a fraction of the cost of its pixels."""
@@ -102,54 +112,47 @@ class Picture:
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
-    path: Path
-    world_from_lidar: Pose
-    fields: int = 5  # Of float32 per return, starting with x, y and z.
-
-    @property
-    def size_bytes(self) -> int:
-        return self.path.stat().st_size if self.path.is_file() else 0
-
-    def read_world_m(self) -> Floats:
-        """The returns, less those from the ego vehicle's own body."""
-        try:
-            raw = self.path.read_bytes()
-        except OSError as error:
-            raise BadFrameError(f"{self.path}: unreadable lidar sweep ({error.strerror})") from None
-        if not raw or len(raw) % (4 * self.fields):
-            raise BadFrameError(f"{self.path}: lidar sweep is cut off, or not rows of {self.fields} float32")
-        points_m = np.frombuffer(raw, "<f4").reshape(-1, self.fields)[:, :3].astype(float)
-        range_m = np.linalg.norm(points_m, axis=1)
-        return self.world_from_lidar.apply(points_m[np.isfinite(range_m) & (range_m > _EGO_RETURNS_M)])
-
-
-@dataclass(frozen=True, eq=False)
 class Frame:
+    """A key frame, or one sensor's sweep between two."""
+
     token: str
     world_from_ego: Pose
     pictures: tuple[Picture, ...]
-    sweep: Sweep | None
+    sweep: Cloud | None  # The lidar's.
     annotations: tuple[Annotation, ...]
-    time_s: float | None = None  # Since 1970, in UTC.
+    time_s: float = 0  # Since 1970, in UTC; 0 where unknown.
     plane: Floats | None = None  # The road's height as the source gives it: z = plane @ (1, x, y).
     unlabelled: tuple[Window, ...] = ()  # Parts of the picture where the source says that objects have no label.
     unreadable: str | None = None  # What was wrong with its own text files.
+    radars: tuple[Cloud, ...] = ()
+    next_key: str = ""  # Between key frames: the sample that follows.
+    depth_from: Frame | None = None  # For a picture between key frames: the nearest lidar sweep's frame.
+
+    @property
+    def sample(self) -> str:
+        return self.next_key or self.token
+
+    @property
+    def clouds(self) -> tuple[Cloud, ...]:
+        return (self.sweep, *self.radars) if self.sweep else self.radars
 
     def picture(self, channel: str) -> Picture:
         return next(picture for picture in self.pictures if picture.channel == channel)
 
     @cached_property
     def points_m(self) -> Floats:
+        if self.depth_from:
+            return self.depth_from.points_m
         return self.sweep.read_world_m() if self.sweep else np.zeros((0, 3))
 
     @cached_property
     def loose_points_m(self) -> Floats:
         """Returns from the ground and from things that have no label."""
+        if self.depth_from:
+            return self.depth_from.loose_points_m
         loose = np.ones(len(self.points_m), bool)
-        for box in (annotation.box for annotation in self.annotations):
-            near = np.flatnonzero(np.abs(self.points_m[:, 0] - box.centre_m[0]) < box.size_lwh_m.sum() / 2 + 0.4)
-            loose[near[box.grown(0.2, above_m=0.2).contains(self.points_m[near])]] = False
+        for annotation in self.annotations:
+            loose[annotation.box.grown(0.2, above_m=0.2).rows_inside(self.points_m)] = False
         return np.asarray(self.points_m[loose])
 
     @cached_property
@@ -158,7 +161,8 @@ class Frame:
         try:
             for picture in self.pictures:
                 picture.check()
-            _ = self.points_m
+            for cloud in self.clouds:
+                cloud.read()
         except BadFrameError as error:
             return str(error)
         return self.unreadable

@@ -1,4 +1,4 @@
-"""The index: a catalogue, two Arrow files with one batch per scene, and each scene's piece of the map.
+"""The index: a catalogue, three Arrow files with one batch per scene, and each scene's piece of the map.
 
 A worker maps the files into memory and reads only its own scene's batch.
 """
@@ -14,31 +14,31 @@ import numpy as np
 import pyarrow as pa
 
 from boxplace.datasets.catalogue import Catalogue, SceneEntry
-from boxplace.datasets.frames import Annotation, Frame, Picture, Sweep
+from boxplace.datasets.clouds import Cloud
+from boxplace.datasets.frames import Annotation, Frame, Picture
 from boxplace.datasets.road import Road
+from boxplace.datasets.timeline import Reading, Timeline
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.poses import Pose
 from boxplace.geometry.windows import Window
 
 _TEXT, _COUNT, _NUMBERS = pa.string(), pa.int32(), pa.list_(pa.float64())
+_READINGS = pa.schema(
+    dict.fromkeys(("sample", "channel", "modality", "file"), _TEXT)
+    | dict.fromkeys(("width_px", "height_px"), _COUNT)
+    | dict.fromkeys(("intrinsic", "ego_wxyz", "ego_m", "mount_wxyz", "mount_m"), _NUMBERS)
+    | {"fault": _TEXT, "time_s": pa.float64(), "fields": _COUNT}
+    | {"plane": _NUMBERS, "unlabelled": pa.list_(pa.list_(_COUNT))}
+)
 SCHEMAS = {
-    "sensors": pa.schema(
-        dict.fromkeys(("sample", "channel", "modality", "file"), _TEXT)
-        | dict.fromkeys(("width_px", "height_px"), _COUNT)
-        | dict.fromkeys(("intrinsic", "ego_wxyz", "ego_m", "mount_wxyz", "mount_m"), _NUMBERS)
-        | {
-            "fault": _TEXT,
-            "time_s": pa.float64(),
-            "lidar_fields": _COUNT,
-            "plane": _NUMBERS,
-            "unlabelled": pa.list_(pa.list_(_COUNT)),
-        }
-    ),
+    "sensors": _READINGS,  # Of key frames.
+    "sweeps": _READINGS,
     "annotations": pa.schema(
         dict.fromkeys(("sample", "token", "instance", "category", "vehicle_class", "attribute"), _TEXT)
-        | dict.fromkeys(("visibility", "lidar_points", "radar_points"), _COUNT)
+        | dict.fromkeys(("visibility", "lidar_points", "radar_points", "number"), _COUNT)
         | dict.fromkeys(("wxyz", "centre_m", "size_lwh_m"), _NUMBERS)
+        | {"is_synthetic": pa.bool_()}
     ),
 }
 
@@ -88,21 +88,40 @@ class Dataset:
             annotations[row.pop("sample")].append(Annotation(box=box, **row))
         return [self._frame(token, sensors[token], annotations[token]) for token in scene.samples]
 
-    def _frame(self, token: str, sensors: list[dict[str, Any]], annotations: list[Annotation]) -> Frame:
-        if fault := sensors[0]["fault"]:
+    def timeline(self, scene: SceneEntry) -> Timeline:
+        """With the sweeps that are on disk. Downloads of key frames alone list them all the same."""
+        rows = [row for row in self.batch("sweeps", scene).to_pylist() if (self.dataroot / row["file"]).is_file()]
+        return Timeline.of(self.frames(scene), [self._reading(row) for row in rows])
+
+    def has_sweeps(self, scene: SceneEntry) -> bool:
+        """Downloads come by sensor, so one file of each channel tells."""
+        batch = self.batch("sweeps", scene)
+        files = dict(zip(batch["channel"].to_pylist(), batch["file"].to_pylist(), strict=True))
+        return any((self.dataroot / file).is_file() for file in files.values())
+
+    def _reading(self, row: dict[str, Any]) -> Reading:
+        world_from_ego = Pose.from_wxyz(row["ego_wxyz"], row["ego_m"])
+        pose, place = world_from_ego @ Pose.from_wxyz(row["mount_wxyz"], row["mount_m"]), (self.dataroot, row["file"])
+        if row["modality"] != "camera":
+            return Reading(row["time_s"] or 0, world_from_ego, Cloud(row["channel"], *place, pose, row["fields"]))
+        camera = Camera(pose, np.reshape(row["intrinsic"], (3, 3)), row["width_px"], row["height_px"])
+        return Reading(row["time_s"] or 0, world_from_ego, Picture(row["channel"], *place, camera))
+
+    def _frame(self, token: str, rows: list[dict[str, Any]], annotations: list[Annotation]) -> Frame:
+        if fault := rows[0]["fault"]:
             return Frame(token, Pose.from_yaw(0, [0, 0, 0]), (), None, (), unreadable=f"{self.dataroot}/{fault}")
         # The top lidar comes first: boxes are labelled at its time, so its ego pose is the frame's.
-        sensors.sort(key=lambda row: (row["channel"] != "LIDAR_TOP", row["modality"] != "lidar", row["channel"]))
-        egos = [Pose.from_wxyz(row["ego_wxyz"], row["ego_m"]) for row in sensors]
-        pictures, sweep = [], None
-        for row, world_from_ego in zip(sensors, egos, strict=True):
-            pose = world_from_ego @ Pose.from_wxyz(row["mount_wxyz"], row["mount_m"])
-            if row["modality"] == "camera":
-                camera = Camera(pose, np.reshape(row["intrinsic"], (3, 3)), row["width_px"], row["height_px"])
-                pictures.append(Picture(row["channel"], self.dataroot, row["file"], camera))
-            elif sweep is None:
-                sweep = Sweep(self.dataroot / row["file"], pose, row["lidar_fields"])
-        first = sensors[0]
-        plane = np.array(first["plane"]) if first["plane"] else None
-        unlabelled = tuple(Window(*window) for window in first["unlabelled"] or ())
-        return Frame(token, egos[0], tuple(pictures), sweep, tuple(annotations), first["time_s"], plane, unlabelled)
+        rows.sort(key=lambda row: (row["channel"] != "LIDAR_TOP", row["modality"] != "lidar", row["channel"]))
+        readings, first = [self._reading(row) for row in rows], rows[0]
+        clouds = [reading.sensor for reading in readings if isinstance(reading.sensor, Cloud)]
+        return Frame(
+            token,
+            readings[0].world_from_ego,
+            tuple(reading.sensor for reading in readings if isinstance(reading.sensor, Picture)),
+            next((cloud for cloud in clouds if not cloud.is_radar), None),
+            tuple(annotations),
+            readings[0].time_s,
+            np.array(first["plane"]) if first["plane"] else None,
+            tuple(Window(*window) for window in first["unlabelled"] or ()),
+            radars=tuple(cloud for cloud in clouds if cloud.is_radar and cloud.path.is_file()),
+        )

@@ -28,4 +28,7 @@ class Generator(Protocol):
     def cast(self, edit: Edit, placed: Sequence[Edit], refit: Refit) -> Edit:
         """Fixes one look for all views, and the final box. Or it raises Declined. `placed` is the scene's others."""
 
+    def follow(self, edit: Edit, neighbours: Sequence[Edit]) -> Edit:
+        """Makes the look that was cast fit an edit in another frame of its track. Or it raises Declined."""
+
     def paint(self, requests: Sequence[PaintRequest]) -> list[Layer]: ...

@@ -2,13 +2,19 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from boxplace.arrays import Floats, Mask, Pixels
 from boxplace.datasets.frames import Frame
 from boxplace.edits.views import View
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.windows import Window
+from boxplace.meshes.mesh import Mesh
 
 DEFAULT_VARIANT = "default"
+ACTIONS = ("insert", "remove", "replace", "flip", "move")
+SCORED_RANGE_M = 50.0  # Benchmarks and trainers leave out what is farther.
+MOVING_M_S = 0.5
 
 
 class Declined(Exception):
@@ -34,16 +40,25 @@ class Slot:
     variant: str = DEFAULT_VARIANT
     track: str = ""
     action: str = "insert"
+    target: str = ""  # The instance that any other action takes out.
+    lasts: bool = False  # It stays through the scene.
+    speed_m_s: float | None = None  # Along the road. None is drawn.
     range_m: tuple[float, float] | None = None
     yaw_deg: float | None = None  # None follows the road.
     tolerance_deg: float = 0  # How far a generator may turn it, to the heading that a donor really shows.
     wants_cover: bool = False  # Partly behind something, if such a spot can be found.
     wants_seam: bool = False  # Likewise, seen by two cameras.
+    wants_motion: bool = False  # Likewise, driving.
     any_class: bool = False  # The class was drawn, not asked for, and may change if it fits nowhere.
     spot: Spot | None = None  # A user's row fixes all of it.
+    waypoints: tuple[Spot, ...] = ()  # The later rows of a user's track.
     size_lwh_m: tuple[float | None, float | None, float | None] = (None, None, None)
     category: str = ""  # Where a user's row asks for one kind within the class.
     line: int = 0  # In the user's plan file.
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.action in ("replace", "flip")
 
 
 @dataclass(frozen=True)
@@ -62,10 +77,13 @@ class Look:
     name: str = ""  # For people: the donor's annotation and camera, or the mesh.
     instance: str = ""  # The donor's.
     number: int = 0  # For the generator.
+    shape: Mesh | None = None  # Where the generator knows it.
 
 
 @dataclass(frozen=True, eq=False)
 class Edit:
+    """A new vehicle in one frame."""
+
     slot: Slot
     frame: Frame
     category: str
@@ -75,6 +93,11 @@ class Edit:
     views: tuple[View, ...]
     seed: int
     look: Look = Look()
+    is_anchor: bool = True  # The frame that it was placed in, where it must show well.
+    velocity_m_s: Floats = field(default_factory=lambda: np.zeros(3))
+
+
+Track = tuple[Edit, ...]  # One vehicle in each of its frames, the anchor first. It is kept or dropped whole.
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +108,7 @@ class Layer:
     colour: Floats  # From 0 to 255.
     alpha: Floats
     shadow: Floats  # The share of the light that the background loses.
+    solid: Mask | None = None  # The vehicle itself, where alpha covers more.
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from boxplace.arrays import Floats
+from boxplace.arrays import Floats, Ints
+from boxplace.datasets.frames import Frame
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
 
 MIN_VIEW_PX = 4.0
 KERB_M = 0.3  # Returns lower than this are the ground or its kerbs.
+_FEW_RETURNS = 6  # Rays that pass on into the sky leave no return.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +60,23 @@ def is_behind(view: View, box: Box, other_view: View, other_box: Box) -> bool:
     )
 
 
-def returns_in_front(points_m: Floats, box: Box, camera: Camera) -> int:
-    """How many of the lidar's points lie between the camera and the box, above the height of a kerb."""
-    rays_m = points_m - camera.position_m
-    rays_m = rays_m[rays_m @ (box.centre_m - camera.position_m) > 0]
-    entry = box.grown(0, -KERB_M).entry(camera.position_m, rays_m)
-    return int((np.isfinite(entry) & (entry > 1)).sum())
+def returns_in_front(points_m: Floats, box: Box, camera: Camera) -> Ints:
+    """Which of the lidar's points lie between the camera and the box, above the height of a kerb."""
+    rows, entry = _towards(points_m, box, camera)
+    return np.asarray(rows[entry > 1])
+
+
+def veiled_share(frame: Frame, box: Box, camera: Camera) -> float:
+    """How much of a box things without a label hide, going by the returns before and behind it."""
+    in_front = len(returns_in_front(frame.loose_points_m, box, camera))
+    return in_front / max(len(_towards(frame.points_m, box, camera)[0]), _FEW_RETURNS) if in_front else 0.0
+
+
+def _towards(points_m: Floats, box: Box, camera: Camera) -> tuple[Ints, Floats]:
+    """The points that the camera sees in the box's direction, and the box's distance over theirs."""
+    rays_m, centre_m = points_m - camera.position_m, box.centre_m - camera.position_m
+    reach_m2 = centre_m @ centre_m - box.size_lwh_m @ box.size_lwh_m / 4
+    ahead = rays_m @ centre_m
+    rows = np.flatnonzero((ahead > 0) & (ahead**2 >= reach_m2 * np.einsum("ij,ij->i", rays_m, rays_m)))
+    entry = box.grown(0, -KERB_M).entry(camera.position_m, rays_m[rows])
+    return rows[np.isfinite(entry)], entry[np.isfinite(entry)]

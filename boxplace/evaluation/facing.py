@@ -14,9 +14,8 @@ from scipy.optimize import nnls
 from boxplace.arrays import Mask, Pixels
 from boxplace.edits.views import View
 from boxplace.errors import BoxplaceError
-from boxplace.export.source import source_of
+from boxplace.export.source import scene_number, source_of
 from boxplace.geometry.boxes import Box
-from boxplace.geometry.poses import Pose
 from boxplace.geometry.windows import Window
 from boxplace.meshes.caster import RayCaster
 from boxplace.meshes.mesh import COLOURS, Material, Mesh
@@ -29,7 +28,6 @@ from boxplace.town.stage import daylight
 
 # A vehicle is recognised when a rendering leaves at most this share of the error that one flat colour leaves.
 RECOGNISED_ERROR_SHARE = 0.5
-_TURNED = Pose.from_yaw(math.pi, [0, 0, 0])
 _NOON = np.array([0.0, 0, 1])
 
 
@@ -40,7 +38,7 @@ class Tally:
     recognised: int = 0
 
     def add(self, picture: Pixels, view: View, hidden: Mask, box: Box, vehicle_class: str) -> None:
-        turned = Box(box.world_from_box @ _TURNED, box.size_lwh_m)
+        turned = box.turned()
         as_labelled, as_turned = (
             min(_error_share(picture, view, hidden, shape.fitted(way)) for shape in shapes()[vehicle_class])
             for way in (box, turned)
@@ -83,18 +81,19 @@ def judge_store(path: Path) -> dict[str, Tally]:
     tallies = {"new vehicles": Tally(), "the town's own": Tally(), "the town's own, labelled backwards": Tally()}
     new, own, backwards = tallies.values()
     for key in store.provenance.shards:
-        shard, scene = store.read(key), dataset.catalogue.scenes[int(key.split("/")[1])]
+        shard, scene = store.read(key), dataset.catalogue.scenes[scene_number(key)]
         if scene.location != LOCATION:
             raise BoxplaceError(f"{path}: was not made from the town, whose shapes the judge needs")
         frames = {frame.token: frame for frame in dataset.frames(scene)}
-        labels = shard.annotations.set_index("edit_id")
-        largest = shard.patches.sort_values("visible_px").drop_duplicates("edit_id", keep="last")
+        labels = shard.annotations.set_index("token")
+        anchors = shard.patches[shard.patches["token"].isin(set(shard.edits["token"]) - {""})]
+        largest = anchors.sort_values("visible_px").drop_duplicates("token", keep="last")
         for (sample, channel), rows in largest.groupby(["sample", "channel"]):
             frame = frames[sample]
             picture = frame.picture(channel)
             masks, before, whole = PictureMasks(frame, picture), picture.read(), picture.camera.window
             after = shard.edited(picture.file, before)
-            mine = labels.loc[rows["edit_id"]]
+            mine = labels.loc[rows["token"]]
             for patch, box, name in zip(shard.patches_of(rows), boxes_of(mine), mine["vehicle_class"], strict=True):
                 if view := masks.sightlines.view(box):
                     new.add(after, view, whole.cut(patch.silhouette & ~patch.visible, patch.window), box, name)
@@ -107,7 +106,7 @@ def judge_store(path: Path) -> dict[str, Tally]:
                         before,
                         view,
                         hidden,
-                        Box(box.world_from_box @ _TURNED, box.size_lwh_m),
+                        box.turned(),
                         annotation.vehicle_class,
                     )
     return tallies

@@ -1,44 +1,27 @@
 """Two pretrained networks that have never seen our pictures."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
 import torch
 from torchvision.ops import box_iou
-from transformers import AutoModel, DetrForObjectDetection, logging
+from transformers import AutoModel, DetrForObjectDetection
 
 from boxplace.arrays import Floats, Pixels
-from boxplace.errors import BoxplaceError
 from boxplace.geometry.windows import Window
 from boxplace.models.device import best_device, fast_precision
+from boxplace.models.eyes import ENCODER, normalised, pretrained
 
-DETECTOR, ENCODER = "facebook/detr-resnet-50", "facebook/dinov2-small"
+DETECTOR = "facebook/detr-resnet-50"
 MIN_OVERLAP = 0.5
 _VEHICLES = ("car", "truck", "bus", "motorcycle", "bicycle")
-_MEAN, _SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32) * 255
 _DETECTOR_SIDES_PX, _ENCODER_PX, _CROP_MARGIN = (800, 1333), 224, 0.1
-
-
-def _pretrained(kind: Any, name: str) -> Any:
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        return (
-            kind.from_pretrained(name, use_safetensors=True).eval().to(best_device(), memory_format=torch.channels_last)
-        )
-    except OSError as error:
-        raise BoxplaceError(f"{name}: cannot be downloaded ({str(error).strip().splitlines()[0]})") from None
-
-
-def _batch(pictures: Sequence[Pixels]) -> torch.Tensor:
-    return torch.from_numpy((np.stack(pictures) - _MEAN) / _SPREAD).permute(0, 3, 1, 2).to(best_device())
 
 
 class Detector:
     def __init__(self) -> None:
-        self.model = _pretrained(DetrForObjectDetection, DETECTOR)
+        self.model = pretrained(DetrForObjectDetection, DETECTOR)
         self.labels = [int(number) for number, name in self.model.config.id2label.items() if name in _VEHICLES]
 
     @torch.inference_mode()
@@ -49,7 +32,9 @@ class Detector:
             side_px / own_px for side_px, own_px in zip(_DETECTOR_SIDES_PX, sorted((height_px, width_px)), strict=True)
         )
         with fast_precision(best_device()):
-            output = self.model(_batch([cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)]))
+            output = self.model(
+                normalised(cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)[None])
+            )
         scores = output.logits[0].float().softmax(1)[:, self.labels].max(1).values.cpu()
         centres, sizes = (
             output.pred_boxes[0].float().cpu().view(-1, 2, 2) * torch.tensor([width_px, height_px])
@@ -61,7 +46,7 @@ class Detector:
 
 class Encoder:
     def __init__(self) -> None:
-        self.model = _pretrained(AutoModel, ENCODER)
+        self.model = pretrained(AutoModel, ENCODER)
 
     @torch.inference_mode()
     def features(self, picture: Pixels, windows: Sequence[Window]) -> Floats:
@@ -73,4 +58,4 @@ class Encoder:
                 (Window(w.left - across, w.top - down, w.width + 2 * across, w.height + 2 * down) & whole).slices()
             ]
             crops.append(cv2.resize(crop, (_ENCODER_PX, _ENCODER_PX), interpolation=cv2.INTER_CUBIC))
-        return np.asarray(self.model(_batch(crops)).pooler_output.float().cpu())
+        return np.asarray(self.model(normalised(np.stack(crops))).pooler_output.float().cpu())

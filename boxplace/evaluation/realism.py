@@ -12,12 +12,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from boxplace.arrays import Floats
-from boxplace.augmenting.job import cut_here
+from boxplace.bank.cutting import cut_donors
 from boxplace.bank.matching import Bank
 from boxplace.errors import BoxplaceError
 from boxplace.evaluation.judges import Detector, Encoder
 from boxplace.evaluation.specimens import NEW, PASTED, REAL, specimens
 from boxplace.export.source import source_of
+from boxplace.preparing.scene_cache import prepare_here
 from boxplace.progress import Progress
 from boxplace.store.store import Store
 
@@ -33,7 +34,14 @@ def measure_realism(path: Path, most: int) -> dict[str, dict[str, float]]:
     if count < MIN_EDITS:
         raise BoxplaceError(f"{path}: {count} edits are too few to measure; it takes {MIN_EDITS}")
     scenes = [dataset.catalogue.scenes[int(key.split("/")[1])] for key in store.provenance.shards]
-    bank = Bank(cut_here(dataset, dataset.catalogue.donors_for(scenes, store.provenance.settings["bank_scenes"])))
+    bank = Bank(
+        prepare_here(
+            cut_donors,
+            dataset,
+            dataset.catalogue.donors_for(scenes, store.provenance.settings["bank_scenes"]),
+            "donors",
+        )
+    )
     detector, encoder, progress = Detector(), Encoder(), Progress("Judging", 3 * count, "vehicles")
     scores: dict[str, list[float]] = defaultdict(list)
     features: dict[str, list[Floats]] = defaultdict(list)

@@ -15,7 +15,8 @@ from boxplace.arrays import Pixels
 from boxplace.bank.matching import Bank
 from boxplace.datasets.frames import Annotation, Frame, Picture
 from boxplace.datasets.index import Dataset
-from boxplace.export.pictures import save_like
+from boxplace.export.files import save_like
+from boxplace.export.source import scene_number
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.windows import Window
 from boxplace.meshes.standins import likely_silhouette
@@ -63,10 +64,14 @@ class Specimen:
 def specimens(store: Store, dataset: Dataset, bank: Bank, most: int) -> Iterator[tuple[Pixels, list[Specimen]]]:
     """Pictures as an export would hold them, with their specimens, for up to `most` edits from all over the store."""
     rng, new, pool = np.random.default_rng(0), list[Specimen](), list[Specimen]()
-    rows = [(key, row) for key in store.provenance.shards for row in range(len(store.table(key, "edits")))]
+    rows = [
+        (key, row)
+        for key in store.provenance.shards
+        for row in np.flatnonzero(store.table(key, "edits")["token"] != "")
+    ]
     for key, chosen in groupby((rows[n] for n in np.sort(rng.permutation(len(rows))[:most])), lambda pair: pair[0]):
         shard, by_picture = store.read(key), defaultdict(list)
-        frames = {frame.token: frame for frame in dataset.frames(dataset.catalogue.scenes[int(key.split("/")[1])])}
+        frames = {frame.token: frame for frame in dataset.frames(dataset.catalogue.scenes[scene_number(key)])}
         edits = shard.edits.iloc[[row for _, row in chosen]]
         labels = shard.annotations.set_index("token").loc[edits["token"]]
         for edit, label, box in zip(edits.itertuples(), labels.itertuples(), boxes_of(labels), strict=True):

@@ -1,10 +1,17 @@
 """Finds a store's source again, and makes sure that it is still what the run read."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+from boxplace.augmenting.validation import require_passed
+from boxplace.datasets.catalogue import SceneEntry
+from boxplace.datasets.frames import Frame
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
 from boxplace.errors import BoxplaceError
+from boxplace.files import digest_files
+from boxplace.progress import Progress, log
+from boxplace.store.shard import ShardData
 from boxplace.store.store import Store
 
 
@@ -27,3 +34,42 @@ def variant_shards(store: Store, variant: str | None) -> list[str]:
     if variant is not None and variant not in variants:
         raise BoxplaceError(f"{store.path}: has no variant '{variant}', only {', '.join(variants)}")
     return [key for key in store.provenance.shards if key.startswith(f"{variant or variants[0]}/")]
+
+
+class Edited:
+    """One variant of a store that has passed the gate, together with its source."""
+
+    def __init__(self, path: Path, variant: str | None = None, dataroot: Path | None = None) -> None:
+        self.store = Store(path)
+        self.keys = {scene_number(key): key for key in variant_shards(self.store, variant)}
+        require_passed(self.store)
+        self.source = source_of(self.store, dataroot)
+
+    def shard(self, number: int) -> ShardData:
+        """Whole, and only if the files that it edits are as they were."""
+        shard = self.store.read(self.keys[number])
+        for table in (shard.patches, shard.clouds):
+            for file, source_digest in table[["file", "source_digest"]].drop_duplicates().to_numpy():
+                path = self.source.dataroot / file
+                if not path.is_file() or digest_files([path]) != source_digest:
+                    raise BoxplaceError(f"{path}: is gone or has changed since it was edited")
+        return shard
+
+    def frames(self, edited_only: bool) -> Iterator[tuple[SceneEntry, Frame, ShardData | None]]:
+        """Each key frame of the source, with its edits in it. An unreadable one is named and left out."""
+        scenes = [scene for scene in self.source.catalogue.scenes if scene.number in self.keys or not edited_only]
+        progress = Progress("Export", sum(len(scene.samples) for scene in scenes), "frames")
+        for scene in scenes:
+            shard = self.shard(scene.number) if scene.number in self.keys else None
+            for frame in self.source.frames(scene):
+                if shard and frame.token in shard.samples:
+                    yield scene, shard.applied(frame), shard
+                elif not edited_only and frame.fault:
+                    log.warning(f"Left out a frame: {frame.fault}")
+                elif not edited_only:
+                    yield scene, frame, None
+                progress.advance()
+
+
+def scene_number(key: str) -> int:
+    return int(key.split("/")[1])

@@ -1,10 +1,11 @@
 """Which generator a run uses. The choice is made once, and is small enough to send to each worker."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from boxplace.bank.cutting import cut_donors
 from boxplace.bank.matching import open_bank
 from boxplace.blending.sun import Daylight
 from boxplace.datasets.catalogue import SceneEntry
@@ -14,10 +15,9 @@ from boxplace.errors import BoxplaceError
 from boxplace.files import digest_files
 from boxplace.generators.transplant import Transplant
 from boxplace.models.card import TOWN_MODEL, model_digest, read_card
+from boxplace.preparing.scene_cache import Prepare
 from boxplace.settings import AugmentSettings
 from boxplace.town.layout import LOCATION
-
-CutBank = Callable[[Dataset, Sequence[SceneEntry]], list[Path]]
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,15 @@ class GeneratorChoice:
     classes: Mapping[str, int]  # What it can make; for a bank, with the number of vehicles that it has of each.
     digest: str
     files: tuple[Path, ...]
-    spans_cameras: bool = True
+    keeps_look: bool = True  # Across cameras and along a track.
+    is_exact: bool = False  # Its pixels cannot disagree with the pose.
     # A class whose donors are all from one scene has none for that scene, where they already show.
     barren_scenes: Mapping[str, int] = field(default_factory=dict)
 
 
 class _Kind(Protocol):
     def choose(
-        self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], cut: CutBank
+        self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], prepare: Prepare
     ) -> GeneratorChoice: ...
 
     def load(self, settings: AugmentSettings, choice: GeneratorChoice, daylight: Daylight) -> Generator: ...
@@ -41,9 +42,11 @@ class _Kind(Protocol):
 
 class _Transplant:
     def choose(
-        self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], cut: CutBank
+        self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], prepare: Prepare
     ) -> GeneratorChoice:
-        files = tuple(cut(dataset, dataset.catalogue.donors_for(scenes, settings.bank_scenes)))
+        files = tuple(
+            prepare(cut_donors, dataset, dataset.catalogue.donors_for(scenes, settings.bank_scenes), "donors")
+        )
         bank = open_bank(files)
         if not len(bank.table):
             raise BoxplaceError(
@@ -54,7 +57,7 @@ class _Transplant:
         barren = {
             name: min(numbers)
             for name, numbers in homes.items()
-            if len(numbers) == 1 and dataset.catalogue.format != "kitti"
+            if len(numbers) == 1 and dataset.catalogue.has_sequences
         }
         return GeneratorChoice(
             "transplant",
@@ -70,7 +73,7 @@ class _Transplant:
 
 class _Render:
     def choose(
-        self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], cut: CutBank
+        self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], prepare: Prepare
     ) -> GeneratorChoice:
         from boxplace.rendering.assets import Assets, load_gltf
 
@@ -81,7 +84,12 @@ class _Render:
         # A .gltf file keeps its buffers and textures beside it.
         content = digest_files(sorted(path for path in folder.rglob("*") if path.is_file())) if folder else "built-in"
         return GeneratorChoice(
-            "render", dict.fromkeys(assets.counts, 0), content, (folder,) if folder else (), not settings.repaint
+            "render",
+            dict.fromkeys(assets.counts, 0),
+            content,
+            (folder,) if folder else (),
+            not settings.repaint,
+            not settings.repaint,
         )
 
     def load(self, settings: AugmentSettings, choice: GeneratorChoice, daylight: Daylight) -> Generator:
@@ -98,7 +106,7 @@ class _Render:
 
 class _Diffusion:
     def choose(
-        self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], cut: CutBank
+        self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], prepare: Prepare
     ) -> GeneratorChoice:
         if not settings.model and any(scene.location != LOCATION for scene in scenes):
             raise BoxplaceError(f"{settings.dataroot}: diffusion needs a model; make one with `boxplace train`")

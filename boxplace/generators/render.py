@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from boxplace.blending.blend import Blend, Sprite
+from boxplace.blending.blend import Blend, Sprite, blended
 from boxplace.blending.light import Light, Optics
-from boxplace.blending.shadow import Shadow
 from boxplace.blending.sun import Daylight
 from boxplace.edits.protocol import PaintRequest, Refit
 from boxplace.edits.types import Declined, Edit, Layer, Look
-from boxplace.rendering.assets import Assets
+from boxplace.rendering.assets import Asset, Assets
 from boxplace.rendering.renderer import check_egl, draw
 
 if TYPE_CHECKING:
@@ -48,20 +47,24 @@ class Render:
         else:
             sizes_m = np.array([self.assets.get(name, n).mesh.size_m for n in range(self.assets.counts[name])])
             number = int(np.argmin(np.abs(np.log(sizes_m / size_lwh_m)).sum(1) + rng.uniform(0, 0.15, len(sizes_m))))
-        return replace(edit, look=Look(self.assets.get(name, number).name, number=number))
+        asset = self.assets.get(name, number)
+        return replace(edit, look=Look(asset.name, number=number, shape=asset.mesh))
+
+    def follow(self, edit: Edit, neighbours: Sequence[Edit]) -> Edit:
+        if self.repainter:
+            raise Declined("repainting cannot keep one look along a track")
+        return edit
 
     def paint(self, requests: Sequence[PaintRequest]) -> list[Layer]:
-        layers, shadows = [], {}
-        for request in requests:
-            edit, blend = request.edit, Blend(request)
-            asset, sun = self.assets.get(edit.slot.vehicle_class, edit.look.number), self.daylight.sun(edit.frame)
-            if edit not in shadows:
-                shadows[edit] = Shadow(asset.mesh.fitted(edit.stance), edit.stance, sun)
-            drawing = draw(asset, _PAINTS[edit.seed % len(_PAINTS)], edit.stance, blend.camera, sun)
-            colour = (
-                self.repainter.repaint(drawing, edit.slot.vehicle_class, edit.seed)
-                if self.repainter
-                else drawing.colour
-            )
-            layers.append(blend.layer(Sprite(colour, drawing.alpha, _STUDIO_LIGHT, _STUDIO_OPTICS), shadows[edit]))
-        return layers
+        return blended(requests, self._sprite, lambda edit: self._asset(edit).mesh.fitted(edit.stance), self.daylight)
+
+    def _asset(self, edit: Edit) -> Asset:
+        return self.assets.get(edit.slot.vehicle_class, edit.look.number)
+
+    def _sprite(self, edit: Edit, blend: Blend) -> Sprite:
+        paint = _PAINTS[edit.seed % len(_PAINTS)]
+        drawing = draw(self._asset(edit), paint, edit.stance, blend.camera, self.daylight.sun(edit.frame))
+        colour = (
+            self.repainter.repaint(drawing, edit.slot.vehicle_class, edit.seed) if self.repainter else drawing.colour
+        )
+        return Sprite(colour, drawing.alpha, _STUDIO_LIGHT, _STUDIO_OPTICS)

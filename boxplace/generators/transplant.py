@@ -11,10 +11,9 @@ from boxplace.arrays import Floats, Ints
 from boxplace.bank.carrying import carry
 from boxplace.bank.donors import angles_rad
 from boxplace.bank.matching import Bank, match, of_kind
-from boxplace.blending.blend import Blend
+from boxplace.blending.blend import Blend, Sprite, blended
 from boxplace.blending.ground_samples import ground_view
 from boxplace.blending.light import Light
-from boxplace.blending.shadow import Shadow
 from boxplace.blending.sun import Daylight
 from boxplace.edits.protocol import PaintRequest, Refit
 from boxplace.edits.types import Declined, Edit, Layer, Look
@@ -33,8 +32,7 @@ class Transplant:
         self.bank, self.daylight = bank, daylight
 
     def cast(self, edit: Edit, placed: Sequence[Edit], refit: Refit) -> Edit:
-        bank, frame = self.bank, edit.frame
-        shown = [a.instance for a in frame.annotations] + [e.look.instance for e in placed if e.frame is frame]
+        bank, frame, shown = self.bank, edit.frame, _shown(edit, placed)
         fit = match(bank, edit, math.radians(edit.slot.tolerance_deg))
         usable = np.ones(len(bank.side), bool)
         for wanted, reason in (
@@ -52,6 +50,7 @@ class Transplant:
         uses = Counter(other.look.instance for other in placed)
         costs = misfit[entries] + self._sun_misfit(edit, entries) + np.abs(fit.turn_rad[entries])
         costs += _USE_COST * np.array([uses[name] for name in bank.instance[entries]])
+        costs -= np.log(bank.views[entries]) * (edit.slot.lasts or bool(edit.slot.target))  # A track needs many.
         costs += np.random.default_rng(edit.seed).uniform(0, _USE_COST, len(entries))
         failure = Declined("no donor at that angle is in like light")
         for entry in entries[np.argsort(costs, kind="stable")][:_TRIED_DONORS].tolist():
@@ -83,14 +82,28 @@ class Transplant:
             attribute=attribute if attribute.startswith("cycle.") else edit.attribute,
         )
 
+    def follow(self, edit: Edit, neighbours: Sequence[Edit]) -> Edit:
+        if edit.look.instance in _shown(edit, neighbours):
+            raise Declined("along its track: a frame already shows its donor")
+        fit = match(self.bank, edit, 0)
+        entries = np.flatnonzero((self.bank.instance == edit.look.instance) & fit.right_angle & fit.large_enough)
+        if not len(entries):
+            raise Declined("no one donor is seen from all the angles of its track")
+        # The anchor's own view if it fits, or else one from the same side.
+        entry = min(
+            entries.tolist(),
+            key=lambda n: (n != edit.look.number, self.bank.side[n] != self.bank.side[edit.look.number]),
+        )
+        return self._with_donor(edit, entry)
+
     def paint(self, requests: Sequence[PaintRequest]) -> list[Layer]:
-        layers, shadows = [], {}
-        for request in requests:
-            edit, blend = request.edit, Blend(request)
-            if edit not in shadows:
-                shadows[edit] = Shadow(
-                    stand_in(edit.slot.vehicle_class, edit.stance), edit.stance, self.daylight.sun(edit.frame)
-                )
-            sprite = carry(self.bank.donor(edit.look.number), edit.stance, blend.camera, blend.optics.blur_px)
-            layers.append(blend.layer(sprite, shadows[edit]))
-        return layers
+        return blended(
+            requests, self._sprite, lambda edit: stand_in(edit.slot.vehicle_class, edit.stance), self.daylight
+        )
+
+    def _sprite(self, edit: Edit, blend: Blend) -> Sprite:
+        return carry(self.bank.donor(edit.look.number), edit.stance, blend.camera, blend.optics.blur_px)
+
+
+def _shown(edit: Edit, placed: Sequence[Edit]) -> list[str]:
+    return [a.instance for a in edit.frame.annotations] + [e.look.instance for e in placed if e.frame is edit.frame]

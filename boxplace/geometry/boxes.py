@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +11,8 @@ from itertools import combinations, product
 import numpy as np
 import shapely
 
-from boxplace.arrays import Floats, Mask
-from boxplace.geometry.poses import Pose
+from boxplace.arrays import Floats, Ints, Mask
+from boxplace.geometry.poses import Pose, wrap_rad
 
 # Bits 4, 2 and 1 of a corner's number say front, left and top.
 CORNER_SIGNS = np.array(list(product((-1, 1), repeat=3)))
@@ -54,6 +55,10 @@ class Box:
         shift = Pose(np.eye(3), np.array([0, 0, (above_m - below_m) / 2]))
         return Box(self.world_from_box @ shift, np.add(self.size_lwh_m, [2 * sides_m, 2 * sides_m, below_m + above_m]))
 
+    def floor(self, sides_m: float) -> Box:
+        """The ground under it and so far around it."""
+        return self.grown(sides_m, 0, 0.01 - self.size_lwh_m[2])
+
     def leaning(self, slope: Sequence[float]) -> Box:
         """As a vehicle really stands on ground that rises so much per metre along x and y. Labels are level."""
         up = np.array([-slope[0], -slope[1], 1]) / np.linalg.norm([*slope, 1])
@@ -62,11 +67,29 @@ class Box:
         rotation = np.column_stack([np.cross(left, up), left, up])
         return Box(Pose(rotation, self.bottom_m + up * self.size_lwh_m[2] / 2), self.size_lwh_m)
 
+    def moved(self, way_m: Floats) -> Box:
+        return Box(Pose(self.world_from_box.rotation, self.centre_m + way_m), self.size_lwh_m)
+
+    def turned(self) -> Box:
+        """The same solid, facing the other way."""
+        return Box(self.world_from_box @ Pose.from_yaw(math.pi, [0, 0, 0]), self.size_lwh_m)
+
+    def towards(self, other: Box, share: float) -> Box:
+        """On the way from this box to the other, with the other's size and lean."""
+        turn = Pose.from_yaw((share - 1) * wrap_rad(other.yaw_rad - self.yaw_rad), [0, 0, 0]).rotation
+        centre_m = self.centre_m + share * (other.centre_m - self.centre_m)
+        return Box(Pose(turn @ other.world_from_box.rotation, centre_m), other.size_lwh_m)
+
     def local(self, points_m: Floats) -> Floats:
         return np.asarray((points_m - self.centre_m) @ self.world_from_box.rotation)
 
     def contains(self, points_m: Floats) -> Mask:
         return np.asarray((np.abs(self.local(points_m)) <= self.size_lwh_m / 2).all(-1))
+
+    def rows_inside(self, points_m: Floats) -> Ints:
+        """Quicker than `contains` for a whole sweep."""
+        near = np.flatnonzero(np.abs(points_m[:, 0] - self.centre_m[0]) <= np.linalg.norm(self.size_lwh_m) / 2)
+        return np.asarray(near[self.contains(points_m[near])])
 
     def entry(self, origin_m: Floats, directions: Floats) -> Floats:
         """How many lengths of its direction each ray runs before it is in the box; infinite for a miss."""

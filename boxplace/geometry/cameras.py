@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import shapely
 
-from boxplace.arrays import Floats
+from boxplace.arrays import Floats, Ints
 from boxplace.geometry.boxes import EDGES, Box
 from boxplace.geometry.poses import Pose
 from boxplace.geometry.windows import Window
@@ -42,6 +42,14 @@ class Camera:
         """Pixels of points that lie ahead of the camera."""
         scaled = self.camera_from_world.apply(world_m) @ self.intrinsic.T
         return np.asarray(scaled[..., :2] / scaled[..., 2:])
+
+    def pixels_in(self, world_m: Floats, window: Window) -> tuple[Ints, tuple[Ints, Ints]]:
+        """Which points show in the window, and their rows and columns there."""
+        ahead = np.flatnonzero(self.depth_m(world_m) > NEAR_PLANE_M)
+        pixels = self.project(world_m[ahead]).round() - [window.left, window.top]
+        inside = ((pixels >= 0) & (pixels < [window.width, window.height])).all(1)
+        columns, rows = pixels[inside].astype(int).T
+        return ahead[inside], (rows, columns)
 
     def rays(self, pixels: Floats) -> Floats:
         """World directions through pixels, scaled so that one length is one metre of depth."""

@@ -29,6 +29,15 @@ class Window:
     def area_px(self) -> int:
         return self.width * self.height
 
+    @property
+    def polygon(self) -> shapely.Polygon:
+        return shapely.box(self.left - 0.5, self.top - 0.5, self.left + self.width - 0.5, self.top + self.height - 0.5)
+
+    def grown(self, margin_px: int) -> Window:
+        return Window(
+            self.left - margin_px, self.top - margin_px, self.width + 2 * margin_px, self.height + 2 * margin_px
+        )
+
     def __and__(self, other: Window) -> Window:
         left, top = max(self.left, other.left), max(self.top, other.top)
         right = min(self.left + self.width, other.left + other.width)
@@ -53,12 +62,17 @@ class Window:
         columns, rows = np.arange(self.width) + self.left, np.arange(self.height) + self.top
         return np.asarray(np.stack(np.meshgrid(columns, rows), -1), float)
 
-    def fill(self, convex: shapely.Polygon) -> Mask:
+    def fill(self, *shapes: shapely.Polygon) -> Mask:
+        """Each shape is convex."""
         mask = np.zeros((self.height, self.width), np.uint8)
-        if convex.area > 0:
+        for convex in (shape for shape in shapes if shape.area > 0):
             ring = (shapely.get_coordinates(convex) - [self.left, self.top]) * 16
             cv2.fillConvexPoly(mask, ring.round().astype(np.int32), (1,), shift=4)
         return mask.astype(bool)
+
+
+def dilated(mask: Mask, radius_px: float) -> Mask:
+    return np.asarray(cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3) <= radius_px)
 
 
 def largest_part(mask: Mask) -> Mask:

@@ -1,21 +1,26 @@
-"""The full annotations of an edited frame: the source's, some now less visible, and one for each new vehicle."""
+"""The full annotations of an edited key frame: the source's that are left, and one for each new vehicle."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from boxplace.datasets.clouds import Cloud
 from boxplace.datasets.frames import VISIBILITY_BOUNDS, Annotation, Frame, visibility_level
-from boxplace.edits.types import Painted
-from boxplace.edits.views import in_front
+from boxplace.edits.types import Painted, Slot
+from boxplace.edits.views import Sightlines, in_front
 from boxplace.files import digest
 from boxplace.geometry.windows import Window
+from boxplace.meshes.standins import likely_silhouette
 
 
-def new_annotation(painted: Painted, fingerprint: str, seed: int) -> Annotation:
-    edit = painted.edit
+def new_instance(slot: Slot, fingerprint: str, seed: int) -> str:
     # With the source's fingerprint in it, an export that is augmented again gets other tokens.
-    instance = digest(fingerprint, seed, edit.slot.variant, edit.slot.edit_id)
+    return digest(fingerprint, seed, slot.variant, slot.edit_id)
+
+
+def new_annotation(painted: Painted, instance: str) -> Annotation:
+    edit = painted.edit
     return Annotation(
         token=digest(instance, edit.frame.token),
         instance=instance,
@@ -24,17 +29,48 @@ def new_annotation(painted: Painted, fingerprint: str, seed: int) -> Annotation:
         box=edit.box,
         visibility=visibility_level(painted.visible_share),
         attribute=edit.attribute,
-        lidar_points=0,  # The point clouds are not edited, so no return is this vehicle's.
+        lidar_points=-1,
         radar_points=0,
     )
 
 
-def after_edits(annotation: Annotation, frame: Frame, edits: Sequence[Painted]) -> Annotation:
-    if annotation.visibility <= 1 or not (covered := _covered_share(annotation, frame, edits)):
+def recounted(annotations: Sequence[Annotation], clouds: Sequence[Cloud]) -> list[Annotation]:
+    """A sensor whose files are not there leaves its counts as they were."""
+    for name, is_radar in (("lidar_points", False), ("radar_points", True)):
+        if parts_m := [cloud.world_m(cloud.read()) for cloud in clouds if cloud.is_radar == is_radar]:
+            points_m = np.vstack(parts_m)
+            annotations = [replace(a, **{name: len(a.box.rows_inside(points_m))}) for a in annotations]  # type: ignore[arg-type]
+    return list(annotations)
+
+
+def after_edits(annotation: Annotation, frame: Frame, edits: Sequence[Painted], revealed: float = 0) -> Annotation:
+    """`revealed` is the share of the object that removed vehicles hid."""
+    if not annotation.visibility or (annotation.visibility == 1 and not revealed):
         return annotation
     # Only the level is known, so take the middle of its span.
     share = (VISIBILITY_BOUNDS[annotation.visibility - 1] + VISIBILITY_BOUNDS[annotation.visibility]) / 2
-    return replace(annotation, visibility=visibility_level(share * (1 - covered)))
+    share = min(share + revealed, 1) * (1 - _covered_share(annotation, frame, edits))
+    return replace(annotation, visibility=visibility_level(share))
+
+
+def revealed_shares(source: Frame, cleared: Frame) -> dict[str, float]:
+    """By annotation: how much of it only the vehicles that are now gone stood in front of."""
+    left = {annotation.token for annotation in cleared.annotations}
+    if len(left) == len(source.annotations):
+        return {}
+    whole_px, revealed_px = dict.fromkeys(left, 0.0), dict.fromkeys(left, 0.0)
+    for picture in source.pictures:
+        sightlines = Sightlines(picture.channel, picture.camera, [a.box for a in source.annotations])
+        for annotation in cleared.annotations:
+            if not (view := sightlines.view(annotation.box)):
+                continue
+            clear = likely_silhouette(annotation.vehicle_class, annotation.box, view.camera) & view.outline
+            whole_px[annotation.token] += clear.area
+            for other in sorted((source.annotations[n] for n in view.occluders), key=lambda a: a.token not in left):
+                rest = clear - likely_silhouette(other.vehicle_class, other.box, view.camera)
+                revealed_px[annotation.token] += (clear.area - rest.area) * (other.token not in left)
+                clear = rest
+    return {token: area_px / whole_px[token] for token, area_px in revealed_px.items() if area_px}
 
 
 def _covered_share(annotation: Annotation, frame: Frame, edits: Sequence[Painted]) -> float:
@@ -50,7 +86,12 @@ def _covered_share(annotation: Annotation, frame: Frame, edits: Sequence[Painted
         for edit, view, patch in patches:
             if in_front(camera, edit.box, annotation.box, view.outline & outline):
                 covered |= window.cut(patch.visible, patch.window)
-        covered_px += int((covered & window.fill(outline)).sum())
+        own = likely_silhouette(annotation.vehicle_class, annotation.box, camera) & outline
+        covered_px += int((covered & window.fill(own)).sum())
     if not covered_px:
         return 0.0
-    return min(covered_px / float(sum(picture.camera.outline(annotation.box).area for picture in frame.pictures)), 1.0)
+    outlines = (
+        likely_silhouette(annotation.vehicle_class, annotation.box, p.camera) & p.camera.window.polygon
+        for p in frame.pictures
+    )
+    return min(covered_px / float(sum(outline.area for outline in outlines)), 1.0)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -13,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from boxplace.datasets.catalogue import Catalogue
 from boxplace.datasets.nuscenes.indexer import vehicle_class
-from boxplace.edits.types import DEFAULT_VARIANT, Slot, Spot
+from boxplace.edits.types import ACTIONS, DEFAULT_VARIANT, Slot, Spot
 from boxplace.errors import BoxplaceError, suggest
 from boxplace.progress import log
 from boxplace.settings import MAX_SIZE_LWH_M, MIN_SIZE_M, VEHICLE_CLASSES
@@ -23,16 +24,26 @@ MAX_PLAN_BYTES = 200_000_000
 _TITLE_LINES = 50
 _SEPARATORS = ",;\t|"
 _Position = Annotated[float, Field(ge=-200, le=200)]
+_PLACE, _LOOK = ("x_m", "y_m", "yaw_deg"), ("category", "length_m", "width_m", "height_m")
+# By action: the cells that it needs, and those that must be empty.
+_CELLS = {
+    "insert": (("category", *_PLACE), ("target",)),
+    "remove": (("target",), (*_PLACE, *_LOOK, "speed_m_s")),
+    "replace": (("target",), (*_PLACE, "speed_m_s")),
+    "flip": (("target",), (*_PLACE, "speed_m_s")),
+    "move": (("target", "x_m", "y_m"), ("speed_m_s",)),
+}
 
 
 class PlanRow(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     sample: str
-    category: str
-    x_m: _Position
-    y_m: _Position
-    yaw_deg: float = Field(ge=-720, le=720)
+    category: str = ""
+    x_m: _Position = math.nan
+    y_m: _Position = math.nan
+    yaw_deg: float = Field(math.nan, ge=-720, le=720)
+    speed_m_s: float | None = Field(None, ge=0, le=60)
     action: str = "insert"
     length_m: float | None = Field(None, ge=MIN_SIZE_M, le=MAX_SIZE_LWH_M[0])
     width_m: float | None = Field(None, ge=MIN_SIZE_M, le=MAX_SIZE_LWH_M[1])
@@ -44,7 +55,9 @@ class PlanRow(BaseModel):
     target: str = ""
     exemplar: str = ""
 
-    @field_validator("x_m", "y_m", "yaw_deg", "length_m", "width_m", "height_m", "tolerance_deg", mode="before")
+    @field_validator(
+        "x_m", "y_m", "yaw_deg", "length_m", "width_m", "height_m", "tolerance_deg", "speed_m_s", mode="before"
+    )
     @classmethod
     def _as_typed(cls, text: str) -> str:
         # No value here reaches a thousand, so a comma can only be a decimal mark.
@@ -59,15 +72,15 @@ class PlanRow(BaseModel):
 
     @field_validator("action")
     @classmethod
-    def _insert(cls, text: str) -> str:
-        if text.lower() != "insert":
-            raise ValueError("the only action so far is insert")
-        return "insert"
+    def _known_action(cls, text: str) -> str:
+        if text.lower() not in ACTIONS:
+            raise ValueError(f"no such action; {suggest(text, ACTIONS)}")
+        return text.lower()
 
-    @field_validator("target", "exemplar")
+    @field_validator("exemplar")
     @classmethod
     def _unused(cls, _: str) -> str:
-        raise ValueError("an insert takes none; leave it empty")
+        raise ValueError("no generator takes one; leave it empty")
 
     @field_validator("variant")
     @classmethod
@@ -87,7 +100,7 @@ def to_slots(
 ) -> list[tuple[int, Slot]]:
     """`records` are line numbers, or 0, with the cells of each."""
     samples = {_sample_key(token): (scene.number, token) for scene in catalogue.scenes for token in scene.samples}
-    is_kitti = catalogue.format == "kitti"
+    tracks: dict[tuple[str, str], int] = {}  # By variant and name: the place of its slot.
     first_lines: dict[tuple[object, ...], int] = {}
     slots: list[tuple[int, Slot]] = []
     for line, values in records:
@@ -97,18 +110,49 @@ def to_slots(
             raise BoxplaceError(f"{where}: {catalogue.version} has no sample '{row.sample}'")
         number, token = samples[_sample_key(row.sample)]
         edit_id, spot = row.edit_id or f"edit-{len(slots):06}", Spot(token, row.x_m, row.y_m, row.yaw_deg)
-        unique = {"edit_id": edit_id, "spot": spot, "track, and tracks of several rows cannot be made yet": row.track}
-        for what, value in unique.items():
+        slot = Slot(
+            edit_id,
+            vehicle_class(row.category),
+            row.variant,
+            row.track,
+            row.action,
+            row.target,
+            speed_m_s=row.speed_m_s,
+        )
+        # Where a class has several categories, as KITTI's Car and Van are, a row that names one means it.
+        is_exact = (
+            row.category.count(".") > 1
+            or row.category == "van"
+            or (catalogue.format == "kitti" and row.category == "car")
+        )
+        size_lwh_m, kind = (row.length_m, row.width_m, row.height_m), row.category if is_exact else ""
+        slot = replace(
+            slot, tolerance_deg=row.tolerance_deg, spot=spot, size_lwh_m=size_lwh_m, category=kind, line=line
+        )
+        if row.track and (first := tracks.setdefault((row.variant, row.track), len(slots))) < len(slots):
+            if not catalogue.has_sequences or slots[first][0] != number:
+                raise BoxplaceError(f"{where}: is not in the same drive as line {slots[first][1].line} of its track")
+            slots[first] = number, _extended(slots[first][1], slot, spot, where)
+            continue
+        for what, value in {"edit_id": edit_id, "spot": None if row.target else spot}.items():
             if value and (first := first_lines.setdefault((row.variant, what, value), line)) != line:
                 raise BoxplaceError(f"{where}: repeats line {first}'s {what}")
-        slot = Slot(edit_id, vehicle_class(row.category), row.variant, row.track, tolerance_deg=row.tolerance_deg)
-        # Where a class has several categories, as KITTI's Car and Van are, a row that names one means it.
-        is_exact = row.category.count(".") > 1 or row.category == "van" or (is_kitti and row.category == "car")
-        size_lwh_m, kind = (row.length_m, row.width_m, row.height_m), row.category if is_exact else ""
-        slots.append((number, replace(slot, spot=spot, size_lwh_m=size_lwh_m, category=kind, line=line)))
+        slots.append((number, slot))
     if not slots:
         raise BoxplaceError(f"{source}: has a header but no rows")
     return slots
+
+
+def _extended(first: Slot, later: Slot, spot: Spot, where: str) -> Slot:
+    """A track is one edit, and its first row names it."""
+    if first.target or later.target or first.speed_m_s is not None or later.speed_m_s is not None:
+        raise BoxplaceError(f"{where}: shares line {first.line}'s track, so both must be inserts without a speed")
+    sizes_differ = any(new not in (None, old) for new, old in zip(later.size_lwh_m, first.size_lwh_m, strict=True))
+    if sizes_differ or (later.vehicle_class, later.category) != (first.vehicle_class, first.category):
+        raise BoxplaceError(f"{where}: has another category or size than line {first.line}, the first of its track")
+    if any(other and other.sample == spot.sample for other in (first.spot, *first.waypoints)):
+        raise BoxplaceError(f"{where}: its track, from line {first.line}, already has a row for this sample")
+    return replace(first, waypoints=(*first.waypoints, spot), tolerance_deg=0)
 
 
 def place(source: object, line: int) -> str:
@@ -121,7 +165,7 @@ def _sample_key(token: str) -> str:
 
 def _parse(values: dict[str, Any], where: str) -> PlanRow:
     try:
-        return PlanRow.model_validate(values)
+        row = PlanRow.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
         column = str(problem["loc"][0])
@@ -130,6 +174,12 @@ def _parse(values: dict[str, Any], where: str) -> PlanRow:
         raise BoxplaceError(
             f"{where}: {column} '{values[column]}': {problem['msg'].removeprefix('Value error, ')}"
         ) from None
+    needed, barred = _CELLS[row.action]
+    if missing := [column for column in needed if column not in values]:
+        raise BoxplaceError(f"{where}: {missing[0]} is empty, and {row.action} needs it")
+    if extra := [column for column in barred if column in values]:
+        raise BoxplaceError(f"{where}: {row.action} takes no {extra[0]}; leave it empty")
+    return row
 
 
 def _as_name(text: str) -> str:
@@ -164,7 +214,7 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
 
 def _header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
     known = PlanRow.model_fields
-    required = [name for name, field in known.items() if field.is_required()]
+    required = ["sample", *_CELLS["insert"][0]]
     for line, text in zip(range(1, _TITLE_LINES + 1), lines, strict=False):
         for separator in _SEPARATORS:
             columns = [_as_name(cell.strip(' "#')) for cell in text.rstrip("\n").split(separator)]
@@ -179,7 +229,9 @@ def _header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
                             f"{path}, line {line}: no such column '{column}'; did you mean '{close[0]}'?"
                         )
                     log.warning(f"{path}: the column '{column}' is not used")
-            if missing := [name for name in required if name not in columns]:
+            if missing := [
+                name for name in (["sample", "action"] if "target" in columns else required) if name not in columns
+            ]:
                 raise BoxplaceError(f"{path}, line {line}: the header lacks {', '.join(missing)}")
             return line, separator, columns
     raise BoxplaceError(f"{path}: no header with the columns {', '.join(required)} in its first {_TITLE_LINES} lines")

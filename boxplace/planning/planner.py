@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,30 +10,49 @@ import shapely
 
 from boxplace.arrays import Floats
 from boxplace.datasets.catalogue import SceneEntry
-from boxplace.datasets.frames import Frame
+from boxplace.datasets.frames import Annotation, Frame
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.inferred_road import infer_road
-from boxplace.edits.types import Declined, Edit, Slot, Spot
+from boxplace.datasets.timeline import Timeline
+from boxplace.edits.types import Declined, Edit, Slot, Spot, Track
 from boxplace.edits.views import is_behind
+from boxplace.geometry.poses import Pose
 from boxplace.meshes.standins import likely_silhouette
+from boxplace.planning.courses import Course, footing, instead_of, through
 from boxplace.planning.site import Site
 from boxplace.planning.sizes import Fleet
+from boxplace.planning.tracks import Tracker
 from boxplace.planning.traffic import Traffic
 from boxplace.settings import TWO_WHEELERS, AugmentSettings
 
 _MIN_SWEEP_SHARE = 0.6
 _COVERED_SHARE = 0.75
 _SEAM_PX = 200
+SPEEDS_M_S = (2.0, 12.0)
+Targets = Mapping[str, Mapping[str, Annotation]]  # By instance and sample.
 
 
 class Planner:
-    def __init__(self, dataset: Dataset, scene: SceneEntry, fleet: Fleet, settings: AugmentSettings) -> None:
-        self.frames, self.scene, self.fleet, self.settings = dataset.frames(scene), scene, fleet, settings
-        self._road, self._needs_lidar = dataset.road(scene), dataset.catalogue.format != "kitti"
+    def __init__(
+        self,
+        dataset: Dataset,
+        scene: SceneEntry,
+        timeline: Timeline,
+        targets: Targets,
+        fleet: Fleet,
+        settings: AugmentSettings,
+    ) -> None:
+        """The targets are already out of the timeline."""
+        self.frames, self.scene, self.fleet, self.settings = timeline.keys, scene, fleet, settings
+        self._timeline, self._targets = timeline, targets
+        self._road, self._needs_lidar = dataset.road(scene), dataset.catalogue.has_sequences
         self._traffic = Traffic(self._road, self.frames, scene.location) if self._road else None
         self.sites: dict[str, Site] = {}  # By sample, once screened.
         self._traffics: dict[str, Traffic] = {}
-        self.placed: dict[str, list[Edit]] = defaultdict(list)  # By sample.
+        self.placed: dict[str, list[Edit]] = defaultdict(list)  # By frame.
+        self.anchors: list[Edit] = []
+        self._open: list[str] = []  # The samples with free road.
+        self._tracker = Tracker(timeline, self.sites, self.placed)
         self.bad_frames: dict[str, str] = {}  # By sample: why it is skipped.
 
     def screen(self, slots: Sequence[Slot]) -> None:
@@ -41,21 +60,22 @@ class Planner:
         spans_m = [slot.range_m for slot in slots if slot.range_m]
         range_m = (min(low for low, _ in spans_m), max(high for _, high in spans_m)) if spans_m else None
         wanted = {slot.spot.sample for slot in slots if slot.spot}
+        spanning = any(slot.lasts or slot.target or slot.waypoints for slot in slots)
         usual_bytes = float(np.median([frame.sweep.size_bytes for frame in self.frames if frame.sweep] or [0]))
         for frame in self.frames:
-            if not range_m and frame.token not in wanted:
+            if not (range_m or spanning or frame.token in wanted):
                 continue
             if fault := frame.fault or self._lidar_fault(frame, usual_bytes):
                 self.bad_frames[frame.token] = fault
                 continue
-            site = Site(frame, self._road or infer_road(frame))
+            site = self.sites[frame.token] = Site(frame, self._road or infer_road(frame))
+            self._traffics[frame.token] = self._traffic or Traffic(site.road, [frame], self.scene.location)
             if range_m and not len(site.free_road.cells_m(range_m)):
                 file = frame.sweep.path if frame.sweep else frame.pictures[0].path
                 cause = f"no free road from {range_m[0]:g} to {range_m[1]:g} m"
                 self.bad_frames[frame.token] = f"{file} ({self.scene.name}, sample {frame.token}): {cause}"
-                continue
-            self.sites[frame.token] = site
-            self._traffics[frame.token] = self._traffic or Traffic(site.road, [frame], self.scene.location)
+            else:
+                self._open.append(frame.token)
 
     def _lidar_fault(self, frame: Frame, usual_bytes: float) -> str | None:
         if frame.sweep is None:
@@ -68,12 +88,12 @@ class Planner:
 
     def draw_spot(self, slot: Slot, rng: np.random.Generator) -> Spot:
         if slot.spot:
-            if slot.spot.sample in self.bad_frames:
+            if slot.spot.sample not in self.sites:
                 raise Declined("its frame is skipped")
             return slot.spot
-        roomy = [token for token in self.sites if len(self.placed[token]) < self.settings.max_per_frame]
+        roomy = [token for token in self._open if len(self.placed[token]) < self.settings.max_per_frame]
         if not roomy or not slot.range_m:
-            raise Declined("every frame is full" if self.sites else "every frame is skipped")
+            raise Declined("every frame is full" if self._open else "every frame is skipped")
         site = self.sites[roomy[rng.integers(len(roomy))]]
         cover = [*site.boxes, *(edit.box for edit in self.placed[site.frame.token])]
         x_m, y_m = site.free_road.draw_m(slot.range_m, rng, cover if slot.wants_cover else (), slot.wants_seam)
@@ -97,12 +117,79 @@ class Planner:
         return self._stand(edit.slot, turned, size_lwh_m, edit.category, edit.seed)
 
     def _stand(self, slot: Slot, spot: Spot, size_lwh_m: Floats, category: str, seed: int) -> Edit:
-        site = self.sites[spot.sample]
-        box, stance = site.stand(spot, size_lwh_m, [other.box for other in self.placed[spot.sample]])
-        # A vehicle of one frame has no velocity, so it is never called moving.
-        state = "stopped" if self._traffics[spot.sample].flows(box.centre_m[:2], box.yaw_rad) else "parked"
-        attribute = "cycle.without_rider" if slot.vehicle_class in TWO_WHEELERS else f"vehicle.{state}"
-        return Edit(slot, site.frame, category, box, stance, attribute, site.views(box), seed)
+        site, neighbours = self.sites[spot.sample], [other.box for other in self.placed[spot.sample]]
+        old = self._targets[slot.target][spot.sample] if slot.target else None
+        if old and slot.is_in_place and slot.spot:
+            turn_rad = math.radians(spot.yaw_deg - slot.spot.yaw_deg + 180 * (slot.action == "flip"))
+            box, stance = site.settle(
+                footing(old.box) @ Pose.from_yaw(turn_rad, [0, 0, 0]), size_lwh_m, neighbours, True
+            )
+        else:
+            box, stance = site.stand(spot, size_lwh_m, neighbours)
+        # It is called moving only once its track gives it a velocity.
+        in_lane = self._traffics[spot.sample].flows(box.centre_m[:2], box.yaw_rad)
+        if old and slot.is_in_place and old.attribute:
+            in_lane = old.attribute != "vehicle.parked"
+        attribute = (
+            "cycle.without_rider"
+            if slot.vehicle_class in TWO_WHEELERS
+            else f"vehicle.{'stopped' if in_lane else 'parked'}"
+        )
+        edit = Edit(slot, site.frame, category, box, stance, attribute, (), seed)
+        self._tracker.check_ego_path(edit)
+        return replace(edit, views=site.views(box))
+
+    def with_speed(self, slot: Slot, spot: Spot, rng: np.random.Generator) -> Slot:
+        """A vehicle that is to drive faces along the road, and is not turned from it."""
+        if not (slot.lasts and slot.wants_motion):
+            return slot
+        frame = self.sites[spot.sample].frame
+        xy_m, yaw_rad = frame.world_from_ego.apply(np.array([spot.x_m, spot.y_m, 0]))[:2], frame.world_from_ego.yaw_rad
+        if slot.yaw_deg is not None and not self._traffics[spot.sample].flows(
+            xy_m, yaw_rad + math.radians(spot.yaw_deg)
+        ):
+            return slot
+        # One that keeps pace with the ego vehicle is seen from few angles, which is all that a donor has.
+        pace_m_s = np.linalg.norm(self._timeline.ego_velocity_m_s(frame)) * rng.uniform(0.9, 1.1)
+        speed_m_s = np.clip(pace_m_s, *SPEEDS_M_S) if rng.random() < 0.5 else rng.uniform(*SPEEDS_M_S)
+        return replace(slot, speed_m_s=float(speed_m_s), tolerance_deg=0)
+
+    def track(self, anchor: Edit, follow: Callable[[Edit, Sequence[Edit]], Edit]) -> Track:
+        """The vehicle in all its frames. Raises Declined."""
+
+        def followed(edit: Edit) -> Edit:
+            neighbours = self.placed[edit.frame.token]
+            if anchor.slot.range_m and not edit.frame.next_key and len(neighbours) >= self.settings.max_per_frame:
+                raise Declined("along its track: a frame is full")
+            return follow(edit, neighbours) if edit.views else edit
+
+        return self._tracker.track(anchor, self._course(anchor), followed)
+
+    def place(self, track: Track) -> None:
+        self.anchors.append(track[0])
+        for edit in track:
+            self.placed[edit.frame.token].append(edit)
+
+    def withdraw(self, track: Track) -> None:
+        self.anchors.remove(track[0])
+        for edit in track:
+            self.placed[edit.frame.token].remove(edit)
+
+    def _course(self, anchor: Edit) -> Course:
+        slot = anchor.slot
+        if slot.target:
+            return instead_of(self._targets[slot.target], anchor, self.frames)
+        known = {anchor.frame: footing(anchor.box)}
+        if not (slot.lasts or slot.waypoints):
+            return known
+        for spot in slot.waypoints:
+            if spot.sample not in self.sites:
+                raise Declined("its track crosses a frame that is skipped")
+            site = self.sites[spot.sample]
+            known[site.frame] = footing(site.stand(spot, anchor.box.size_lwh_m, [])[0])
+        return through(
+            known, self.frames, (slot.speed_m_s or 0) if slot.lasts else None, self._traffics[anchor.frame.token]
+        )
 
     def approve(self, edit: Edit) -> None:
         """Whether it and the others still show. Raises Declined."""
@@ -115,9 +202,11 @@ class Planner:
             raise Declined("not seen by two cameras, as this edit is to be")
         if edit.slot.wants_cover and clear_share > _COVERED_SHARE:
             raise Declined("not partly hidden, as this edit is to be")
-        if any(_clear_share(other, everyone) < self.settings.min_visible_share for other in neighbours):
+        if any(
+            _clear_share(other, everyone) < self.settings.min_visible_share for other in neighbours if other.is_anchor
+        ):
             raise Declined("would hide another new vehicle")
-        if site.buries_a_label(edit, everyone):
+        if not edit.slot.is_in_place and site.buries_a_label(edit, everyone):
             raise Declined("would hide a labelled object")
 
 

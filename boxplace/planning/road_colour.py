@@ -17,7 +17,7 @@ _EDGE_LEVELS = 45
 def looks_free(frame: Frame, channel: str, box: Box) -> bool:
     view = ground_view(frame, channel)
     camera, pixels = view.camera, view.pixels.astype(np.float32)
-    floor = camera.outline(box.grown(0.3, 0, 0.01 - box.size_lwh_m[2]))
+    floor = camera.outline(box.floor(0.3))
     if floor.area == 0:
         return False
     # Whatever hides the vehicle stands lower in the picture.

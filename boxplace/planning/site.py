@@ -9,10 +9,10 @@ import shapely
 
 from boxplace.arrays import Floats
 from boxplace.datasets.frames import Frame
-from boxplace.datasets.ground import Ground
+from boxplace.datasets.ground import Ground, GroundPatch
 from boxplace.datasets.road import Road
-from boxplace.edits.types import Declined, Edit, Spot
-from boxplace.edits.views import KERB_M, Sightlines, View, is_behind, returns_in_front
+from boxplace.edits.types import SCORED_RANGE_M, Declined, Edit, Spot
+from boxplace.edits.views import KERB_M, Sightlines, View, is_behind, veiled_share
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import Pose
 from boxplace.planning.free_road import FreeRoad
@@ -26,18 +26,27 @@ MAX_GRADE = 0.025  # Of the ground, against the plane that the ego vehicle stand
 STRAY_RETURNS = 1
 # Nearer than this, the ego vehicle's own body can be in front of the wheels.
 MIN_CAMERA_DISTANCE_M = 3.5
-SCORED_RANGE_M = 50.0  # Benchmarks and trainers leave out what is farther.
+MIN_PASSING_DISTANCE_M = 1.2  # A track stays off the ego path, so it comes this near only at the side.
+MAX_VEILED_SHARE, MAX_PASSING_VEILED_SHARE = 0.5, 0.7
+_MAX_STEP_M = 0.4  # Of the ground under a track, from one key frame to the next.
 MIN_LEFT_SHARE = 0.4  # Of an outline, a quarter of which is empty corners.
 _SLIVER_SHARE = 0.05
 MIN_IN_PICTURE_SHARE = 0.6
+
+
+class Veiled(Declined):
+    """Things without a label hide too much of it."""
+
+
+def ego_box(frame: Frame) -> Box:
+    return Box(frame.world_from_ego @ EGO_BOX.world_from_box, EGO_BOX.size_lwh_m)
 
 
 class Site:
     def __init__(self, frame: Frame, road: Road) -> None:
         self.frame, self.road = frame, road
         self.boxes = [annotation.box for annotation in frame.annotations]
-        ego = Box(frame.world_from_ego @ EGO_BOX.world_from_box, EGO_BOX.size_lwh_m)
-        self._footprints = np.array([box.footprint for box in (ego, *self.boxes)], object)
+        self._footprints = np.array([box.footprint for box in (ego_box(frame), *self.boxes)], object)
         self.free_road = FreeRoad(frame, road, self._footprints)
         self._seen: dict[int, list[View]] = {}
 
@@ -63,43 +72,64 @@ class Site:
         box = Box(Pose.from_yaw(yaw_rad, ego.apply(_lifted(ego, spot.x_m, spot.y_m, rise_m))), size_lwh_m)
         if not plausible_size(size_lwh_m.tolist()):
             raise Declined("no vehicle is of that size")
-        if not self.road.covers(box.footprint):
-            raise Declined("off the drivable area")
-        if shapely.dwithin(
-            box.footprint, [*self._footprints, *(other.footprint for other in neighbours)], CLEARANCE_M
-        ).any():
-            raise Declined("meets another box or the ego vehicle")
+        self._check_room(box, neighbours, is_in_place=False)
         # Behind a tall vehicle the lowest returns can be those of a ledge or a canopy.
         if ground is None or abs(ground.height_m - rough_m[2]) > KERB_M + MAX_GRADE * math.hypot(spot.x_m, spot.y_m):
             raise Declined("no flat ground was measured there")
+        return self._grounded(box, ground)
+
+    def settle(self, pose: Pose, size_lwh_m: Floats, neighbours: Sequence[Box], is_in_place: bool) -> tuple[Box, Box]:
+        """As `stand`, for a pose in the world. Its height holds where the ground is hidden."""
+        at_m = pose.translation_m
+        self._check_room(Box.standing(at_m, size_lwh_m, pose.yaw_rad), neighbours, is_in_place)
+        ground = self.ground.at(at_m[:2])
+        if ground is None or abs(ground.height_m - at_m[2]) > _MAX_STEP_M:
+            ground = GroundPatch(at_m[2], (0, 0))
+        is_kept = is_in_place and abs(ground.height_m - at_m[2]) < MAX_GAP_M / 2
+        return self._grounded(
+            Box.standing([*at_m[:2], at_m[2] if is_kept else ground.height_m], size_lwh_m, pose.yaw_rad), ground
+        )
+
+    def _check_room(self, box: Box, neighbours: Sequence[Box], is_in_place: bool) -> None:
+        """Real vehicles overhang the kerb and park close, and so may one that takes their place."""
+        wheels = Box(box.world_from_box, box.size_lwh_m * 0.75)
+        if not self.road.covers((wheels if is_in_place else box).footprint):
+            raise Declined("off the drivable area")
+        others = [*self._footprints, *(other.footprint for other in neighbours)]
+        if shapely.dwithin(box.footprint, others, 0 if is_in_place else CLEARANCE_M).any():
+            raise Declined("meets another box or the ego vehicle")
+
+    def _grounded(self, box: Box, ground: GroundPatch) -> tuple[Box, Box]:
         if np.abs((box.corners_m - box.centre_m)[:, :2] @ ground.slope).max() > MAX_GAP_M:
             raise Declined("too steep for a level box")
-        if box.grown(0.15, -KERB_M, 0.15).contains(self.frame.points_m).sum() > STRAY_RETURNS:
+        if len(box.grown(0.15, -KERB_M, 0.15).rows_inside(self.frame.points_m)) > STRAY_RETURNS:
             raise Declined("the lidar saw something there")
         return box, box.leaning(ground.slope)
 
-    def views(self, box: Box) -> tuple[View, ...]:
+    def views(self, box: Box, is_anchor: bool = True) -> tuple[View, ...]:
         views = tuple(view for sightlines in self.sightlines if (view := sightlines.view(box)))
-        if not views:
+        if is_anchor and not views:
             raise Declined("no camera sees it")
-        if sum(view.outline.area / view.camera.hull(box).area for view in views) < MIN_IN_PICTURE_SHARE:
+        if is_anchor and sum(view.outline.area / view.camera.hull(box).area for view in views) < MIN_IN_PICTURE_SHARE:
             raise Declined("mostly out of the picture")
         for view in views:
-            if box.footprint.distance(shapely.Point(view.camera.position_m[:2])) < MIN_CAMERA_DISTANCE_M:
+            distance_m = box.footprint.distance(shapely.Point(view.camera.position_m[:2]))
+            if distance_m < (MIN_CAMERA_DISTANCE_M if is_anchor else MIN_PASSING_DISTANCE_M):
                 raise Declined("too near a camera")
-            if returns_in_front(self.frame.loose_points_m, box, view.camera) > STRAY_RETURNS:
-                # Only labelled objects have masks, so a pole or a wall in front would be painted over.
-                raise Declined("behind something that has no label")
             if self._meets_unlabelled(view, box):
                 raise Declined("over something that the source left unlabelled")
             if self.frame.sweep is None and not looks_free(self.frame, view.channel, box):
                 raise Declined("the picture shows no free road there")
+        if views:
+            camera = max(views, key=lambda view: view.outline.area).camera
+            if veiled_share(self.frame, box, camera) > (MAX_VEILED_SHARE if is_anchor else MAX_PASSING_VEILED_SHARE):
+                raise Veiled("mostly behind things that have no label")
         return views
 
     def _meets_unlabelled(self, view: View, box: Box) -> bool:
         """What ends above the middle of the new vehicle is far behind it."""
         middle_px = view.camera.project(box.centre_m)[1]
-        areas = [shapely.box(w.left, w.top, w.left + w.width, w.top + w.height) for w in self.frame.unlabelled]
+        areas = [window.polygon for window in self.frame.unlabelled]
         return any(area.bounds[3] > middle_px and area.intersects(view.outline) for area in areas)
 
     def buries_a_label(self, edit: Edit, everyone: Sequence[Edit]) -> bool:

@@ -57,6 +57,9 @@ def sample_slots(
         replace(slot, wants_cover=bool(a), wants_seam=bool(b))
         for slot, a, b in zip(slots, covered, seamed, strict=True)
     ]
+    if settings.tracks:
+        driving = apportion(len(slots), (1 - settings.moving_share, settings.moving_share), rng)
+        slots = [replace(slot, wants_motion=bool(moves)) for slot, moves in zip(slots, driving, strict=True)]
     homes = [scenes[home].number for home in apportion(len(slots), (len(scene.samples) for scene in scenes), rng)]
     room = {scene.number: len(scene.samples) * settings.max_per_frame for scene in scenes}
     _leave_barren_scenes(slots, homes, barren, Counter(room) - Counter(homes))

@@ -13,6 +13,7 @@ from boxplace.datasets.road import METRES_PER_PIXEL, Road
 from boxplace.geometry.poses import wrap_rad
 
 LANE_REACH_M = 2.5
+_MAX_SWERVE_RAD = math.radians(35)
 _COARSE = 4  # Map pixels per pixel of the distance map.
 _EDGE_WINDOW_M = 4.0
 
@@ -30,6 +31,17 @@ class Traffic:
     def yaw_rad(self, xy_m: Floats) -> float:
         lane_yaw_rad = self._lane_yaw_rad(xy_m)
         return self._edge_yaw_rad(xy_m) if lane_yaw_rad is None else lane_yaw_rad
+
+    def onward_rad(self, xy_m: Floats, yaw_rad: float) -> float:
+        """Where a vehicle with this heading steers: with a lane that runs its way, else along the edge, else on."""
+        distance_m = np.hypot(*(self._lanes[:, :2] - xy_m).T)
+        distance_m[np.abs(wrap_rad(self._lanes[:, 2] - yaw_rad)) > _MAX_SWERVE_RAD] = np.inf
+        if distance_m.min() < LANE_REACH_M:
+            return float(self._lanes[distance_m.argmin(), 2])
+        if not self._road.contains(xy_m[None])[0]:
+            return yaw_rad
+        swerve_rad = wrap_rad(2 * (self._edge_yaw_rad(xy_m) - yaw_rad)) / 2
+        return yaw_rad + swerve_rad if abs(swerve_rad) < _MAX_SWERVE_RAD else yaw_rad
 
     def flows(self, xy_m: Floats, yaw_rad: float) -> bool:
         """Whether a vehicle there is in a lane and faces its way."""

@@ -15,7 +15,7 @@ from boxplace.datasets.index import Dataset
 from boxplace.preparing.masks import PictureMasks
 from boxplace.preparing.scene_cache import ScenePart, cached_rows
 
-CROP_FORMAT = 1
+CROP_FORMAT = 2
 TRAINED_CLASSES = ("car", "truck", "bus")
 MAX_SIDE_PX = 512
 MIN_SIDE_PX = 64

@@ -1,6 +1,7 @@
 """Instance masks of a picture's labelled objects: the source's exact ones, or Segment Anything's, cached by content."""
 
 import threading
+import zlib
 from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
@@ -36,6 +37,12 @@ def _segmenter() -> "Segmenter":
     return Segmenter()
 
 
+def segment(crop: Pixels, prompt: Prompt) -> Floats:
+    """The logit of each pixel."""
+    with _ONE_AT_A_TIME:
+        return _segmenter().segment(crop, prompt)
+
+
 def _trimmed(mask: Mask) -> Mask:
     """Without specks, frays and its rim, which would show the old background on top of a new vehicle."""
     smooth = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), max(min(mask.shape) / 80, 0.5)) > 0.5
@@ -60,18 +67,18 @@ class PictureMasks:
 
     def logits(self, number: int, window: Window, mirrored: bool = False) -> Floats:
         """How sure the segmenter is of each pixel, from -8 to 8. Asked about the mirror image, it errs elsewhere."""
-        if self._exact is not None:
-            return np.where(window.cut(self._exact) == number + 1, _SURE, -_SURE)
+        if self.exact is not None:
+            return np.where(window.cut(self.exact) == self.frame.annotations[number].number, _SURE, -_SURE)
         view = self.sightlines.view(self.sightlines.boxes[number])
         if view is None:
             return np.full((window.height, window.width), -_SURE)
         around = Window.around(view.outline)
         crop = Window.around(view.outline, 4 + round(_CONTEXT * max(around.width, around.height))) & view.camera.window
-        return window.cut(self._segment(number, view, crop, mirrored), crop) / _LEVELS_PER_LOGIT - _SURE
+        return window.cut(self._segment(number, view, crop, mirrored) + _SURE, crop) - _SURE
 
     @property
     def are_exact(self) -> bool:
-        return self._exact is not None
+        return self.exact is not None
 
     def in_front(self, view: View, window: Window) -> Mask:
         """The pixels of the labelled objects that stand before the view's box."""
@@ -91,35 +98,36 @@ class PictureMasks:
 
     @cached_property
     def _digest(self) -> str:
-        return digest_files([self.picture.path])
+        overlays = (str(zlib.crc32(pixels.tobytes())) for _, pixels in self.picture.overlays)
+        return "-".join([digest_files([self.picture.path]), *overlays])
 
     @cached_property
-    def _exact(self) -> Ints | None:
+    def exact(self) -> Ints | None:
         return self.picture.exact_masks()
 
-    def _segment(self, number: int, view: View, crop: Window, mirrored: bool) -> Pixels:
+    def _segment(self, number: int, view: View, crop: Window, mirrored: bool) -> Floats:
         annotation = self.frame.annotations[number]
         expected = likely_silhouette(annotation.vehicle_class, annotation.box, view.camera)
         points = [(x, y, 1) for x, y in self._points_on(number, view)] + [
             (x, y, 0) for x, y in self._points_beside(view, expected, crop)
         ]
         prompt = Prompt(crop.fill(expected), np.reshape(points, (-1, 3)) - [crop.left, crop.top, 0])
+        return self.segmented(crop, prompt, shapely.get_coordinates(expected).round(1).tolist(), mirrored)
+
+    def segmented(self, crop: Window, prompt: Prompt, outline: object, mirrored: bool = False) -> Floats:
+        """The logits in the crop. `outline` stands for the prompt's expected mask in the cache's key."""
         if not prompt.expected.any():
-            return prompt.expected.astype(np.uint8)
-        outline_px = shapely.get_coordinates(expected).round(1).tolist()
-        key = digest(sam_source(), self._digest, repr(crop), outline_px, prompt.points.tolist(), mirrored)
+            return np.full(prompt.expected.shape, -_SURE)
+        key = digest(sam_source(), self._digest, repr(crop), outline, prompt.points.tolist(), mirrored)
         path = home() / f"masks-{MASK_FORMAT}" / key[:2] / f"{key}.png"
         if not path.exists():
-            with self.segmenting, _ONE_AT_A_TIME:
-                way = np.s_[:, :: -1 if mirrored else 1]
-                logits = _segmenter().segment(crop.cut(self.pixels)[way], prompt.mirrored() if mirrored else prompt)[
-                    way
-                ]
+            way = np.s_[:, :: -1 if mirrored else 1]
+            with self.segmenting:
+                logits = segment(crop.cut(self.pixels)[way], prompt.mirrored() if mirrored else prompt)[way]
+            levels = np.ceil((logits.clip(-_SURE, _SURE) + _SURE) * _LEVELS_PER_LOGIT)
             with staged(path) as draft:
-                Image.fromarray(
-                    np.ceil((logits.clip(-_SURE, _SURE) + _SURE) * _LEVELS_PER_LOGIT).astype(np.uint8)
-                ).save(draft)
-        return np.array(Image.open(path))
+                Image.fromarray(levels.astype(np.uint8)).save(draft)
+        return np.asarray(np.divide(Image.open(path), _LEVELS_PER_LOGIT) - _SURE)
 
     def _points_beside(self, view: View, expected: shapely.Polygon, crop: Window) -> list[tuple[int, int]]:
         """A point on each of the largest neighbours that touch the object in the picture, clear of its box."""

@@ -1,5 +1,6 @@
 """Rows that are made from one scene's frames once, and kept in an Arrow file that is named by their source."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,9 @@ from boxplace.datasets.index import Dataset
 from boxplace.files import digest, digest_files, home, staged
 from boxplace.models.prompts import sam_source
 from boxplace.preparing.masks import MASK_FORMAT
+from boxplace.progress import Progress
+
+_DATAROOT = "<dataroot>"  # The same content may lie elsewhere next time.
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,16 @@ class ScenePart:
     path: Path
     count: int
     bad_frames: tuple[str, ...]  # Why each was skipped.
+
+
+SceneStep = Callable[[Dataset, SceneEntry, Callable[[int], None]], ScenePart]
+# Runs a step on each scene, here or on a cluster. The text says what it makes.
+Prepare = Callable[[SceneStep, Dataset, Sequence[SceneEntry], str], list[Path]]
+
+
+def prepare_here(step: SceneStep, dataset: Dataset, scenes: Sequence[SceneEntry], what: str) -> list[Path]:
+    progress = Progress(f"Preparing {what}", sum(len(scene.samples) for scene in scenes), "frames")
+    return [step(dataset, scene, progress.advance).path for scene in scenes]
 
 
 def cached_rows(
@@ -32,18 +46,24 @@ def cached_rows(
 ) -> ScenePart:
     """`make` yields as many lists of rows as it is given frames."""
     frames = dataset.frames(scene)
-    good, faults = [frame for frame in frames if not frame.fault], tuple(frame.fault for frame in frames if frame.fault)
-    sensors = digest_files(sensor.path for frame in good for sensor in (*frame.pictures, frame.sweep) if sensor)
+    files = [p.path for f in frames for p in f.pictures] + [cloud.path for f in frames for cloud in f.clouds]
+    sensors = digest_files(path for path in files if path.is_file())
     path = home() / folder / f"{digest(dataset.fingerprint, scene.number, sensors, MASK_FORMAT, sam_source())}.arrow"
-    advance(len(frames) if path.exists() else len(faults))
-    if not path.exists():
-        rows = []
+    if path.exists():
+        advance(len(frames))
+    else:
+        faults = [frame.fault.replace(str(dataset.dataroot), _DATAROOT) for frame in frames if frame.fault]
+        good, rows = [frame for frame in frames if not frame.fault], []
+        advance(len(faults))
         for more in make(good) if good else ():
             rows += more
             advance(1)
+        schema = schema.with_metadata({"faults": json.dumps(faults)})
         with staged(path) as draft, pa.ipc.new_file(str(draft), schema) as writer:
             writer.write_table(pa.Table.from_pylist(rows, schema))
-    return ScenePart(path, len(read_rows([path])), faults)
+    table = read_rows([path])
+    causes = json.loads(table.schema.metadata[b"faults"])
+    return ScenePart(path, len(table), tuple(cause.replace(_DATAROOT, str(dataset.dataroot)) for cause in causes))
 
 
 def read_rows(paths: Sequence[Path]) -> pa.Table:

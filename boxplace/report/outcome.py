@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
+from boxplace.report.coverage import counts
 from boxplace.store.shard import ShardSummary
 from boxplace.store.store import Store
 
@@ -22,8 +22,10 @@ class Outcome:
     def of_parts(cls, parts: Sequence[tuple[pd.DataFrame, pd.DataFrame, ShardSummary]]) -> "Outcome":
         edits, rejects, summaries = zip(*parts, strict=True)
         # An edit_id is unique only within its variant.
-        rejects = tuple(table.assign(shard=number) for number, table in enumerate(rejects))
-        return cls(pd.concat(edits, ignore_index=True), pd.concat(rejects, ignore_index=True), summaries)
+        tables = (
+            pd.concat(group, keys=range(len(group)), names=["shard", None]).reset_index(0) for group in (edits, rejects)
+        )
+        return cls(*(table.reset_index(drop=True) for table in tables), summaries=summaries)  # type: ignore[misc]
 
     @classmethod
     def of_store(cls, store: Store) -> "Outcome":
@@ -35,6 +37,10 @@ class Outcome:
     @property
     def bad_frames(self) -> list[str]:
         return list(dict.fromkeys(cause for summary in self.summaries for cause in summary.bad_frames))
+
+    @property
+    def placed(self) -> pd.DataFrame:
+        return self.edits[self.edits["action"] != "remove"]
 
     @property
     def reasons(self) -> dict[str, int]:
@@ -50,20 +56,13 @@ class Outcome:
         return {
             "edits": len(self.edits),
             "shortfall": len(self.missing),
-            "edited_frames": len(self.edits.drop_duplicates(["variant", "sample"])),
+            "annotations": int(self.placed["frames"].sum()),
             "skipped_frames": len(self.bad_frames),
             "rejected_draws": sum(self.reasons.values()),
         }
 
     def coverage(self) -> list[str]:
-        sectors_deg = (np.round(self.edits["yaw_deg"] / 45) % 8 * 45).astype(int)
-        bands_m = (np.hypot(self.edits["x_m"], self.edits["y_m"]) // 10 * 10).astype(int)
-        return [
-            "By class: " + _listed(self.edits["vehicle_class"].value_counts().to_dict()),
-            "By heading (deg): " + _listed(sectors_deg.value_counts().sort_index().to_dict()),
-            "By range (m): "
-            + _listed({f"{low}-{low + 10}": n for low, n in bands_m.value_counts().sort_index().items()}),
-        ]
+        return [f"By {factor}: {_listed(found)}" for factor, found in counts(self.placed).items() if found]
 
     def problems(self, plan_file: object) -> list[str]:
         lines = skipped_frames(self.bad_frames)

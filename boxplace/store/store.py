@@ -22,10 +22,10 @@ from zarr.core.sync import sync
 from boxplace.arrays import Floats
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest, refuse_occupied, staged
-from boxplace.store.shard import SHARD_TABLES, ShardData, ShardSummary
+from boxplace.store.shard import SHARD_ARRAYS, SHARD_TABLES, ShardData, ShardSummary
 from boxplace.store.tables import column_names, from_arrays, to_arrays
 
-_CHUNK_ROWS = 1 << 20
+_CHUNK_ROWS = 1 << 17  # A frame's patches can be read without the rest.
 
 
 class Provenance(BaseModel):
@@ -37,6 +37,7 @@ class Provenance(BaseModel):
     generator_digest: str
     plan_digest: str
     settings: dict[str, Any]
+    checker: dict[str, float]  # The heading checker's figures; none for a generator that needs none.
     shards: list[str]
 
 
@@ -72,7 +73,8 @@ class Store:
                     root.create_group(f"shards/{variant}")
         store = cls(path)
         old, new = (
-            {**p.settings, **p.model_dump(exclude={"dataroot", "settings"})} for p in (store.provenance, provenance)
+            {**p.settings, **p.model_dump(exclude={"dataroot", "settings", "checker"})}
+            for p in (store.provenance, provenance)
         )
         if differing := [name for name in new if old.get(name) != new[name]]:
             name = differing[0]
@@ -93,7 +95,8 @@ class Store:
         return f"shards/{key}" in self._root
 
     def commit(self, key: str, data: ShardData) -> None:
-        arrays, columns = {"pixels": data.pixels}, {"pixels": ["red", "green", "blue", "silhouette"]}
+        arrays = {name: getattr(data, name) for name in SHARD_ARRAYS}
+        columns = {name: list(names) for name, (_, names) in SHARD_ARRAYS.items()}
         for table in SHARD_TABLES:
             arrays |= to_arrays(table, getattr(data, table))
             columns |= column_names(table)
@@ -112,9 +115,14 @@ class Store:
         manifest = self._manifest(key)
         return from_arrays(table, {name: self._checked(manifest, name) for name in column_names(table)})
 
-    def read(self, key: str) -> ShardData:
+    def read(self, key: str, lazily: bool = False) -> ShardData:
+        """Lazily, the large arrays are read piece by piece as they are used, and not against their checksums."""
         manifest, tables = self._manifest(key), {table: self.table(key, table) for table in SHARD_TABLES}
-        return ShardData(**tables, pixels=self._checked(manifest, "pixels"), summary=manifest.summary)
+        arrays: dict[str, Any] = {
+            name: self._root[f"{manifest.attempt}/{name}"] if lazily else self._checked(manifest, name)
+            for name in SHARD_ARRAYS
+        }
+        return ShardData(**tables, **arrays, summary=manifest.summary)
 
     def record_verdict(self, failures: list[str]) -> None:
         verdict = {"content": self._content_digest(), "failures": failures}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -13,6 +14,8 @@ WIDTH_PX, HEIGHT_PX = 640, 360
 LIDAR_CHANNEL = "LIDAR_TOP"
 LIDAR_RANGE_M = 70.0
 EGO_FROM_LIDAR = Pose.from_yaw(-math.pi / 2, [0.94, 0, 1.84])
+RADAR_CHANNEL = "RADAR_FRONT"
+EGO_FROM_RADAR = Pose.from_yaw(0, [3.41, 0, 0.5])
 _FORWARD_FROM_CAMERA = Pose(np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]]), np.zeros(3))
 
 
@@ -46,6 +49,7 @@ MOUNTS = (
 )
 
 
+@cache
 def lidar_beams() -> tuple[Floats, Floats]:
     """Unit directions in the lidar's frame, and their ring numbers."""
     azimuth, ring = (

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from boxplace.arrays import Floats, Ints, Pixels
+from boxplace.datasets.clouds import RADAR_FIELDS, with_motion
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.poses import Pose
 from boxplace.meshes.caster import RayCaster
@@ -46,14 +47,15 @@ class Stage:
         self.mesh = Mesh.join(parts)
         self.caster = RayCaster(self.mesh)
         owner = np.repeat(np.arange(len(parts)), [len(part.materials) for part in parts])
-        self.vehicle_numbers = np.where(owner < len(vehicles), owner + 1, 0)
+        self.numbers = np.where(owner == len(vehicles), 0, owner + 1)  # Vehicles from 1, then structures; ground 0.
+        self.velocities_m_s = np.array([vehicle.drive.velocity_m_s for vehicle in vehicles])
         own_colours = np.vstack([*(vehicle.colour for vehicle in vehicles), weather.wall_colours])[owner]
         painted = np.isin(self.mesh.materials, [Material.PAINT, Material.WALL])[:, None]
         light = daylight(self.mesh, weather.towards_sun)[:, None]
         self.face_colours = (np.where(painted, own_colours, COLOURS[self.mesh.materials]) * light).astype(np.float32)
 
     def photograph(self, camera: Camera) -> tuple[Pixels, Ints]:
-        """The picture, and at each pixel the number of the vehicle seen there, from 1."""
+        """The picture, and at each pixel the number of what is seen there."""
         shape = camera.height_px, camera.width_px
         rays = camera.rays(camera.window.pixels().reshape(-1, 2)).astype(np.float32)
         faces, depth_m = self.caster.cast(camera.position_m, rays)
@@ -67,17 +69,31 @@ class Stage:
         colours += (1 - np.exp(-depth_m / 500))[:, None] * (sky - colours)
         # A lens's softness, which also takes the steps out of the edges.
         picture = cv2.GaussianBlur(colours.reshape(*shape, 3), (3, 3), 0.6)
-        numbers = np.where(faces >= 0, self.vehicle_numbers[faces], 0).reshape(shape)
+        numbers = np.where(faces >= 0, self.numbers[faces], 0).reshape(shape)
         return cv2.convertScaleAbs(picture, alpha=255), numbers
 
-    def scan(self, world_from_lidar: Pose, rng: np.random.Generator) -> Floats:
-        """Rows of x, y, z, intensity and ring, in the lidar's frame."""
+    def scan(self, world_from_lidar: Pose, rng: np.random.Generator) -> tuple[Floats, Ints]:
+        """Rows of x, y, z, intensity and ring, in the lidar's frame, and the number of what each lies on."""
         beams, rings = lidar_beams()
         faces, range_m = self.caster.cast(world_from_lidar.translation_m, beams @ world_from_lidar.rotation.T)
         hit = range_m < LIDAR_RANGE_M
         points_m = beams[hit] * (range_m[hit] + rng.normal(0, 0.01, hit.sum()))[:, None]
         intensity = np.round(8 + 50 * self.face_colours[faces[hit]].mean(1))
-        return np.column_stack([points_m, intensity, rings[hit]]).astype(np.float32)
+        return np.column_stack([points_m, intensity, rings[hit]]).astype(np.float32), self.numbers[faces[hit]]
+
+    def listen(self, world_from_radar: Pose, ego_velocity_m_s: Floats, rng: np.random.Generator) -> Floats:
+        """A radar's rows: half of a level fan of rays come back."""
+        azimuths_rad = np.radians(np.arange(-60, 60, 1.5))
+        beams = np.column_stack([np.cos(azimuths_rad), np.sin(azimuths_rad), 0 * azimuths_rad])
+        faces, range_m = self.caster.cast(world_from_radar.translation_m, beams @ world_from_radar.rotation.T)
+        hit = (range_m < LIDAR_RANGE_M) & (rng.random(len(beams)) < 0.5)
+        velocities_m_s = np.vstack([np.zeros(3), self.velocities_m_s, np.zeros(3)])
+        own_m_s = velocities_m_s[np.minimum(self.numbers[faces[hit]], len(velocities_m_s) - 1)]
+        rows = np.zeros((hit.sum(), len(RADAR_FIELDS)), np.float32)
+        rows[:, :3] = beams[hit] * (range_m[hit, None] + 0.1)
+        for name, value in {"id": np.arange(len(rows)), "rcs": 5, "is_quality_valid": 1, "ambig_state": 3}.items():
+            rows[:, RADAR_FIELDS.index(name)] = value
+        return with_motion(rows, own_m_s @ world_from_radar.rotation, ego_velocity_m_s @ world_from_radar.rotation)
 
     def _shade_ground(self, points_m: Floats, _: Floats) -> Floats:
         x_m, y_m = points_m[:, 0], points_m[:, 1]

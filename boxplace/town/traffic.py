@@ -23,6 +23,10 @@ class Drive:
     world_from_start: Pose
     speed_m_s: float
 
+    @property
+    def velocity_m_s(self) -> Floats:
+        return np.asarray(self.speed_m_s * self.world_from_start.rotation[:, 0])
+
     def pose(self, time_s: float) -> Pose:
         return self.world_from_start @ Pose.from_yaw(0, [self.speed_m_s * time_s, 0, 0])
 
@@ -57,6 +61,7 @@ def make_traffic(layout: Layout, ego: Drive, times_s: Floats, rng: np.random.Gen
         vehicle = _draw_vehicle(ego, times_s, rng)
         footprints = [vehicle.box(t).grown(0.4).footprint for t in times_s]
         on_road = layout.drivable(*shapely.get_coordinates(footprints).T).all()
+        on_road &= not layout.obstacles.query(footprints, "intersects").size
         if on_road and not any(shapely.intersects(new, old).any() for new, old in zip(footprints, taken, strict=True)):
             vehicles.append(vehicle)
             for new, old in zip(footprints, taken, strict=True):

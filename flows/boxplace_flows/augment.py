@@ -14,16 +14,16 @@ from boxplace.bank.sheet import contact_sheet
 from boxplace.datasets.opening import locate
 from boxplace.edits.types import Shard
 from boxplace.errors import BoxplaceError
-from boxplace.export.nuscenes import check_destination, check_exportable, export_nuscenes
+from boxplace.export.exporting import check_destination, export
 from boxplace.preparing.scene_cache import read_rows
 from boxplace.progress import Progress, clock, log
-from boxplace.report.before_after import before_and_after
+from boxplace.report.examples import examples, sheet
 from boxplace.report.outcome import Outcome
 from boxplace.settings import AugmentSettings, make_settings
 from boxplace.store.store import Store
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_output
-from boxplace_flows.prepare import cut_bank
+from boxplace_flows.prepare import prepare_on
 from boxplace_tasks.cluster import Workers
 from boxplace_tasks.steps import augment_shard, rehearse_shard
 from boxplace_tasks.tracking import Run, tracked
@@ -38,9 +38,7 @@ def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
     if settings.export:
         check_destination(settings.export, settings.dataroot)
     with Workers(settings) as workers:
-        job, shards = plan_job(settings, partial(cut_bank, workers))
-        if settings.export:
-            check_exportable(job.dataset.catalogue.version, settings.dataroot)
+        job, shards = plan_job(settings, partial(prepare_on, workers))
         if settings.dry_run:
             _rehearse(job, shards, workers)
             return ""
@@ -52,8 +50,8 @@ def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
             log.info(f"Validated {validate_store(store.path):,} edits. The store is in {settings.store}")
     if settings.export:
         for variant in store.variants:
-            export_nuscenes(
-                store.path, settings.export / variant if len(store.variants) > 1 else settings.export, variant
+            export(
+                store.path, settings.export / variant if len(store.variants) > 1 else settings.export, variant=variant
             )
     return str(settings.store)
 
@@ -75,6 +73,9 @@ def _fill(job: Job, store: Store, shards: list[Shard], workers: Workers, run: Ru
             "edits_per_second": made / (time.monotonic() - started_s),
             "worker_seconds": sum(summary.working_s for summary in summaries),
             "segmenting_seconds": sum(summary.segmenting_s for summary in summaries),
+            "lidar_ms_per_sweep": 1000
+            * sum(s.scanning_s for s in summaries)
+            / max(sum(s.lidar_sweeps for s in summaries), 1),
             "worker_peak_memory_bytes": max(summary.peak_memory_bytes for summary in summaries),
         }
     )
@@ -84,8 +85,9 @@ def _account(job: Job, store: Store, run: Run) -> None:
     outcome = Outcome.of_store(store)
     run.parameters({"source_fingerprint": job.dataset.fingerprint, "generator_digest": job.generator.digest})
     run.metrics(outcome.counts() | {f"rejected/{reason}": draws for reason, draws in outcome.reasons.items()})
+    run.metrics({f"checker/{name}": value for name, value in store.provenance.checker.items()})
     _tell(job, outcome, "Made")
-    run.picture("before-and-after.png", before_and_after(store, job.dataset))
+    run.picture("before-and-after.png", sheet(examples(store, job.dataset, outcome.edits, 4)))
     if job.generator.name == "transplant":
         run.picture("bank.png", contact_sheet(read_rows(job.generator.files)))
 
@@ -110,8 +112,8 @@ def _tell(job: Job, outcome: Outcome, verb: str) -> None:
         cause = outcome.bad_frames[0] if outcome.bad_frames else f"most often: {next(iter(outcome.reasons))}"
         raise BoxplaceError(f"{job.settings.plan or job.settings.dataroot}: no edit could be made ({cause})")
     log.info(
-        f"{verb} {counts['edits']:,} of {counts['edits'] + counts['shortfall']:,} edits in "
-        f"{counts['edited_frames']:,} frames; {counts['skipped_frames']:,} frames skipped, "
+        f"{verb} {counts['edits']:,} of {counts['edits'] + counts['shortfall']:,} edits, with "
+        f"{counts['annotations']:,} new annotations; {counts['skipped_frames']:,} frames skipped, "
         f"{counts['rejected_draws']:,} draws declined."
     )
     for line in outcome.coverage():

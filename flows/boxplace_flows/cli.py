@@ -4,14 +4,13 @@ import inspect
 import logging
 import sys
 from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from boxplace.errors import BoxplaceError, explained
-from boxplace.files import new_picture
+from boxplace.files import home, new_picture
 from boxplace.progress import log, show_progress
 from boxplace.settings import AugmentSettings, PrepareSettings, Settings, TrainSettings, make_settings
 from boxplace_flows.flags import parameters_of
@@ -28,19 +27,16 @@ benchmark = typer.Typer(help="Measure what was painted.", no_args_is_help=True)
 app.add_typer(benchmark, name="benchmark")
 StorePath = Annotated[Path, typer.Argument(help="A store from `boxplace augment`.")]
 DatarootPath = Annotated[Path, typer.Argument(help="The source dataset. It is only read.")]
+MovedSource = Annotated[Path | None, typer.Option(help="Where the source is now, if it has moved.")]
 PicturePath = Annotated[Path, typer.Argument(help="The .png or .jpg file to write.")]
-
-
-class Format(StrEnum):
-    NUSCENES = "nuscenes"
 
 
 @app.command()
 def demo(out: Annotated[Path, typer.Option(help="Where its runs go.")] = Path("boxplace-demo")) -> None:
-    """Prepare, augment, validate and export the town, offline."""
+    """Prepare, augment, validate, export and report on the town, offline."""
     from boxplace_flows.demo import run_demo
 
-    log.info(f"Before and after: {run_demo(out)}")
+    log.info(f"Report: {run_demo(out)}")
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +65,10 @@ def _flow_command(name: str, entry: str, kind: type[Settings], summary: str) -> 
 
 
 _flow_command(
-    "prepare", "prepare.prepare_nuscenes", PrepareSettings, "Index a dataset and cut its donors and training crops."
+    "prepare",
+    "prepare.prepare_nuscenes",
+    PrepareSettings,
+    "Index a dataset and prepare what augment and train take from it.",
 )
 _flow_command("train", "train.train_model", TrainSettings, "Train the box-conditioned inpainting model.")
 _flow_command("augment", "augment.augment_nuscenes", AugmentSettings, "Put vehicles into a dataset's frames.")
@@ -120,16 +119,17 @@ def bank(dataroot: DatarootPath, picture: PicturePath, **values: Any) -> None:
     """Show the donors that transplant would use, as a contact sheet."""
     from PIL import Image
 
-    from boxplace.augmenting.job import cut_here
+    from boxplace.bank.cutting import cut_donors
     from boxplace.bank.matching import Bank
     from boxplace.bank.sheet import contact_sheet
     from boxplace.datasets.opening import open_dataset
+    from boxplace.preparing.scene_cache import prepare_here
 
     settings = make_settings(PrepareSettings, _given(values) | {"dataroot": dataroot})
     dataset = open_dataset(dataroot, settings.version)
     with new_picture(picture, dataroot) as draft:
         scenes = dataset.catalogue.donors_for(dataset.catalogue.select(settings.split), settings.bank_scenes)
-        donors = Bank(cut_here(dataset, scenes))
+        donors = Bank(prepare_here(cut_donors, dataset, scenes, "donors"))
         Image.fromarray(contact_sheet(donors.table)).save(draft)
     counts = ", ".join(f"{name} {count}" for name, count in donors.instances_by_class().most_common())
     log.info(f"{picture}: {len(donors.table):,} views. Vehicles: {counts or 'none'}")
@@ -150,15 +150,33 @@ def validate(store: StorePath) -> None:
 def export(
     store: StorePath,
     dest: Annotated[Path, typer.Argument(help="A new folder.")],
-    format: Annotated[Format, typer.Option(help="The dataset format.")] = Format.NUSCENES,
+    format: Annotated[
+        Literal["nuscenes", "kitti", "coco"] | None, typer.Option(help="By default the source's.", case_sensitive=False)
+    ] = None,
     variant: Annotated[str | None, typer.Option(help="Which variant, where the store has several.")] = None,
     copy: Annotated[bool, typer.Option("--copy", help="Copy unedited sensor files instead of linking them.")] = False,
-    dataroot: Annotated[Path | None, typer.Option(help="Where the source is now, if it has moved.")] = None,
+    dataroot: MovedSource = None,
+    edited_only: Annotated[
+        bool, typer.Option("--edited-only", help="In another format: only the edited frames.")
+    ] = False,
+    boxes_only: Annotated[bool, typer.Option("--boxes-only", help="For coco: no masks, which take time.")] = False,
 ) -> None:
     """Write a store and its source as one dataset."""
-    from boxplace.export.nuscenes import export_nuscenes
+    from boxplace.export import exporting
 
-    {Format.NUSCENES: export_nuscenes}[format](store, dest, variant, copy, dataroot)
+    exporting.export(store, dest, format, variant, copy, dataroot, edited_only, boxes_only)
+
+
+@app.command()
+def report(
+    store: StorePath,
+    out: Annotated[Path | None, typer.Option(help="The page to write.", show_default="STORE.html")] = None,
+    dataroot: MovedSource = None,
+) -> None:
+    """Write one offline HTML page about a store."""
+    from boxplace.report.page import write_report
+
+    log.info(f"Report: {write_report(store, out, dataroot)}")
 
 
 @app.command()
@@ -167,11 +185,12 @@ def town(
     scenes: Annotated[int, typer.Option(min=1, max=10_000, help="How many scenes.")] = 2,
     frames: Annotated[int, typer.Option(min=1, max=200, help="Key frames in each scene.")] = 6,
     seed: Annotated[int, typer.Option(min=0, help="Each seed is another town.")] = 0,
+    sweeps: Annotated[bool, typer.Option("--sweeps", help="Also record between the key frames.")] = False,
 ) -> None:
     """Write the procedural dataset, in nuScenes format."""
     from boxplace.town.writer import write_town
 
-    write_town(folder, scenes, frames, seed)
+    write_town(folder, scenes, frames, seed, sweeps)
     log.info(f"Wrote {scenes:,} scenes of {frames:,} frames to {folder}")
 
 
@@ -193,6 +212,28 @@ def realism(
 
     for kind, figures in measure_realism(store, edits).items():
         log.info(f"{kind}: " + ", ".join(f"{name} {value:.3g}" for name, value in figures.items()))
+
+
+@benchmark.command()
+def verification(dataroot: DatarootPath, **values: Any) -> None:
+    """How many good paintings verification rejects, and how many with a fault put in."""
+    from boxplace.evaluation.verification import measure_verification
+
+    fixed = {"dataroot": dataroot, "store": home() / "unused", "tracks": False}
+    for name, (count, share) in measure_verification(make_settings(AugmentSettings, _given(values) | fixed)).items():
+        log.info(f"{name}: {share:.1%} of {count:,} rejected")
+
+
+_add_flags(verification, "version", "split", "edits", "seed", "generator", "model", "headings", "max_per_frame")
+
+
+@benchmark.command()
+def lidar(store: StorePath) -> None:
+    """New vehicles' lidar and radar returns against real ones', and the time that a sweep took."""
+    from boxplace.evaluation.lidar import measure_returns
+
+    table, sweep_ms = measure_returns(store)
+    log.info(f"{table.round(2).to_string()}\nEditing a lidar sweep took {sweep_ms:.1f} ms.")
 
 
 def main() -> None:

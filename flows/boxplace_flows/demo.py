@@ -2,13 +2,9 @@
 
 from pathlib import Path
 
-from PIL import Image
-
-from boxplace.export.source import source_of
 from boxplace.files import refuse_occupied
 from boxplace.progress import log
-from boxplace.report.before_after import before_and_after
-from boxplace.store.store import Store
+from boxplace.report.page import write_report
 from boxplace.town.writer import write_town
 from boxplace_flows.launching import run_flow
 
@@ -20,11 +16,10 @@ def run_demo(out: Path) -> Path:
     if not (out / "run-1").is_dir():
         refuse_occupied(out, "demo")
     folder = next(path for number in range(1, 10**6) if not (path := out / f"run-{number}").exists())
-    town, store, picture = folder / "town", folder / "store", folder / "before-and-after.png"
+    town, store = folder / "town", folder / "store"
     log.info(f"Writing the town to {town}")
     write_town(town)
     run_flow("prepare.prepare_nuscenes", {"dataroot": town})
     values = {"dataroot": town, "store": store, "export": folder / "export"}
     run_flow("augment.augment_nuscenes", values | {"edits": EDITS, "headings": "uniform", "max_range_m": 25})
-    Image.fromarray(before_and_after(Store(store), source_of(Store(store)))).save(picture)
-    return picture
+    return write_report(store, folder / "report.html")

@@ -17,6 +17,7 @@ def parameters_of(kind: type[Settings]) -> Iterator[tuple[str, Any, Any]]:
     for name, field in kind.model_fields.items():
         leaves = list(_leaves(field.annotation))
         flag = f"--{name.replace('_', '-')}"
+        flag += f"/--no-{flag[2:]}" * (bool in leaves and field.default is None)
         if field.is_required():
             yield name, Annotated[Path, typer.Argument(help=field.description)], inspect.Parameter.empty
         elif not any(inspect.isclass(leaf) and issubclass(leaf, Settings) for leaf in leaves):  # Those need a file.

@@ -10,7 +10,8 @@ import numpy as np
 from boxplace.arrays import Floats
 from boxplace.errors import BoxplaceError
 from boxplace.geometry.boxes import Box
-from boxplace.geometry.poses import Pose
+from boxplace.geometry.cameras import Camera
+from boxplace.geometry.poses import Pose, wrap_rad
 
 CAMERA_HEIGHT_M = 1.65
 WORLD_FROM_RECTIFIED = Pose(np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]]), np.array([0, 0, CAMERA_HEIGHT_M]))
@@ -100,3 +101,36 @@ def read_plane(path: Path) -> list[float]:
     if abs(normal[2]) <= 0.9 * np.linalg.norm(normal):
         raise BoxplaceError(f"{path}: this plane is no road")
     return [float(value / -normal[2]) for value in (plane[3] - normal[2] * CAMERA_HEIGHT_M, *normal[:2])]
+
+
+def label_line(kind: str, occluded: int, box: Box, camera: Camera, rectified_from_world: Pose) -> str:
+    outline = camera.outline(box)
+    truncated = 1 - outline.envelope.area / camera.hull(box).envelope.area
+    bounds_px = np.clip(outline.bounds, 0, [camera.width_px - 1, camera.height_px - 1] * 2)
+    seen = rectified_from_world @ box.world_from_box
+    # KITTI's boxes stand upright in the camera's frame, so a tilted one is turned about its middle.
+    bottom_m = seen.translation_m + np.array([0, box.size_lwh_m[2] / 2, 0])
+    turn_rad = math.atan2(-seen.rotation[2, 0], seen.rotation[0, 0])
+    alpha_rad = wrap_rad(turn_rad - math.atan2(bottom_m[0], bottom_m[2]))
+    numbers = (alpha_rad, *bounds_px, *box.size_lwh_m[::-1], *bottom_m, turn_rad)
+    return " ".join([kind, f"{max(truncated, 0):.2f}", str(occluded), *(f"{number:.2f}" for number in numbers)])
+
+
+def calibration_lines(intrinsic: Floats, camera_from_lidar: Pose) -> list[str]:
+    """Trainers read these by their order."""
+    matrices = dict.fromkeys(("P0", "P1", "P2", "P3"), intrinsic @ np.eye(3, 4)) | {
+        "R0_rect": np.eye(3),
+        "Tr_velo_to_cam": np.column_stack([camera_from_lidar.rotation, camera_from_lidar.translation_m]),
+        "Tr_imu_to_velo": np.eye(3, 4),
+    }
+    return [f"{name}: {' '.join(f'{value:.12e}' for value in matrix.ravel())}" for name, matrix in matrices.items()]
+
+
+def plane_lines(rectified_from_ground: Pose) -> list[str]:
+    up = rectified_from_ground.rotation[:, 2]
+    return [
+        "# Plane",
+        "Width 4",
+        "Height 1",
+        " ".join(f"{v:.6e}" for v in (*up, -up @ rectified_from_ground.translation_m)),
+    ]

@@ -31,10 +31,10 @@ def fingerprint(dataroot: Path, folder: Path) -> str:
     texts = sorted(path for name in ("label_2", "calib", "planes") for path in (folder / name).glob("*.txt"))
     sensors = sorted(path for name in ("image_2", "velodyne") for path in (folder / name).glob("[!.]*"))
     names = [(str(path.relative_to(dataroot)), path.stat().st_size) for path in texts + sensors]
-    return digest(names, [path.name for path in _lists(folder)], digest_files(texts + _lists(folder)))
+    return digest(names, [path.name for path in split_lists(folder)], digest_files(texts + split_lists(folder)))
 
 
-def _lists(folder: Path) -> list[Path]:
+def split_lists(folder: Path) -> list[Path]:
     """They lie beside `training`, also when that folder itself is given as the dataroot."""
     return sorted(path for parent in (folder, folder.resolve().parent) for path in parent.glob("ImageSets/*.txt"))
 
@@ -44,7 +44,7 @@ def write_index(dataroot: Path, folder: Path, index: Path) -> None:
     pictures = {path.stem: path for path in folder.glob("image_2/[!.]*")}
     if not names or not pictures:
         raise BoxplaceError(f"{folder / ('image_2' if names else 'label_2')}: is missing or empty")
-    lists = {path.stem.lower(): read_list(path) for path in _lists(folder)}
+    lists = {path.stem.lower(): read_list(path) for path in split_lists(folder)}
     by_splits = defaultdict(list)
     for name in names:
         # The numbers in test.txt are those of the folder `testing`.
@@ -71,8 +71,8 @@ def write_index(dataroot: Path, folder: Path, index: Path) -> None:
                 [],
             )
     index.mkdir()
-    for table, rows in (("sensors", sensors), ("annotations", annotations)):
-        write_batches(index, table, ([row for name in scene.samples for row in rows[name]] for scene in scenes))
+    for table, rows in (("sensors", sensors), ("annotations", annotations), ("sweeps", {})):
+        write_batches(index, table, ([row for name in scene.samples for row in rows.get(name, ())] for scene in scenes))
     catalogue = Catalogue(format="kitti", version=KITTI, scenes=tuple(scenes), attributes=ATTRIBUTES)
     (index / "catalogue.json").write_text(catalogue.model_dump_json())
 
@@ -104,7 +104,7 @@ def _sensor_rows(dataroot: Path, folder: Path, name: str, picture: Path, labels:
     optics = {"width_px": width_px, "height_px": height_px, "intrinsic": calibration.intrinsic.ravel().tolist()}
     rows = [row(picture, "camera", calibration.world_from_camera) | optics]
     if sweep.exists() and calibration.world_from_lidar:
-        rows.append(row(sweep, "lidar", calibration.world_from_lidar) | {"lidar_fields": 4})
+        rows.append(row(sweep, "lidar", calibration.world_from_lidar) | {"fields": 4})
     return rows
 
 
@@ -121,6 +121,8 @@ def _annotation_rows(name: str, labels: list[Label]) -> list[Row]:
             "visibility": _VISIBILITY.get(label.occluded, 0),
             "lidar_points": -1,
             "radar_points": -1,
+            "number": label.line,
+            "is_synthetic": False,
             "wxyz": label.box.world_from_box.wxyz,
             "centre_m": label.box.centre_m.tolist(),
             "size_lwh_m": label.box.size_lwh_m.tolist(),

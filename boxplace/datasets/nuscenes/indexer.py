@@ -1,6 +1,6 @@
-"""Joins the nuScenes tables into the index. Only key frames are kept, so sweeps need not be on disk."""
+"""Joins the nuScenes tables into the index."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from boxplace.datasets.catalogue import Catalogue, SceneEntry, is_held_out
+from boxplace.datasets.clouds import LIDAR_FIELDS, RADAR_FIELDS
 from boxplace.datasets.frames import VISIBILITY_NAMES
-from boxplace.datasets.index import SCHEMAS, road_file, write_batches
+from boxplace.datasets.index import road_file, write_batches
 from boxplace.datasets.nuscenes import tables as t
 from boxplace.datasets.nuscenes.maps import cut_roads
 from boxplace.datasets.nuscenes.splits import Splits
@@ -18,6 +19,7 @@ from boxplace.files import digest, digest_files
 from boxplace.settings import VEHICLE_CLASSES
 
 Rows = dict[str, list[dict[str, Any]]]  # By scene token.
+_FIELDS = {"camera": 0, "lidar": len(LIDAR_FIELDS), "radar": len(RADAR_FIELDS)}
 
 
 def vehicle_class(category: str) -> str:
@@ -59,8 +61,12 @@ def write_index(dataroot: Path, tables: Path, index: Path) -> None:
     used = [scene for scene in scenes.values() if tokens[scene.token]]
     if not used:
         raise BoxplaceError(f"{samples.path}: holds no samples")
-    sensors = _sensor_rows(tables, samples)
+    readings = _Readings(tables, samples)
+    sensors = {scene.token: readings.rows(scene.token, of_key_frames=True) for scene in used}
+    if bare := samples.keys() - {row["sample"] for rows in sensors.values() for row in rows}:
+        raise BoxplaceError(f"{tables / 'sample_data.json'}: has no key frame for the sample '{min(bare)}'")
     index.mkdir()
+    write_batches(index, "sweeps", (readings.rows(scene.token, of_key_frames=False) for scene in used))
     for name, rows in (("sensors", sensors), ("annotations", _annotation_rows(tables, samples))):
         write_batches(index, name, (rows[scene.token] for scene in used))
     maps, logs, splits = _map_files(dataroot, tables), t.read_table(tables, "log", t.Log), Splits(tables)
@@ -101,29 +107,47 @@ def _pose(row: t.Posed, table: Path) -> tuple[t.Wxyz, t.Triple]:
     return row.rotation, row.translation
 
 
-def _sensor_rows(tables: Path, samples: t.ByToken[t.Sample]) -> Rows:
-    sensors, mounts = t.read_table(tables, "sensor", t.Sensor), t.read_table(tables, "calibrated_sensor", t.Calibration)
-    egos, files = t.read_table(tables, "ego_pose", t.Posed), t.read_table(tables, "sample_data", t.SampleData)
-    rows: Rows = defaultdict(list)
-    for data in files.values():
-        t.checked_file(data.filename, files.path)
-        mount = mounts[data.calibrated_sensor_token]
-        sensor = sensors[mount.sensor_token]
-        if not data.is_key_frame or sensor.modality not in ("camera", "lidar"):
-            continue
+class _Readings:
+    """The rows of `sample_data`, joined one scene at a time, since the sweeps run into millions."""
+
+    def __init__(self, tables: Path, samples: t.ByToken[t.Sample]) -> None:
+        self._samples, self._sensors = samples, t.read_table(tables, "sensor", t.Sensor)
+        self._mounts = t.read_table(tables, "calibrated_sensor", t.Calibration)
+        self._egos, files = t.read_table(tables, "ego_pose", t.Posed), t.read_table(tables, "sample_data", t.SampleData)
+        self._files: dict[tuple[str, bool], list[t.SampleData]] = defaultdict(list)
+        for data in files.values():
+            t.checked_file(data.filename, files.path)
+            self._files[samples[data.sample_token].scene_token, data.is_key_frame].append(data)
+
+    def rows(self, scene: str, of_key_frames: bool) -> list[dict[str, Any]]:
+        return [row for data in self._files[scene, of_key_frames] if (row := self._row(data))]
+
+    def _row(self, data: t.SampleData) -> dict[str, Any] | None:
+        mount = self._mounts[data.calibrated_sensor_token]
+        sensor, where = self._sensors[mount.sensor_token], self._mounts.path
+        if sensor.modality not in _FIELDS:
+            return None
         if any(mount.camera_distortion):
-            raise BoxplaceError(f"{mounts.path}: {sensor.channel} has lens distortion; undistort its pictures first")
+            raise BoxplaceError(f"{where}: {sensor.channel} has lens distortion; undistort its pictures first")
         if sensor.modality == "camera" and len(mount.camera_intrinsic) != 3:
-            raise BoxplaceError(f"{mounts.path}: {sensor.channel} has no 3x3 camera_intrinsic")
-        intrinsic = [value for line in mount.camera_intrinsic for value in line]
-        values = (data.sample_token, sensor.channel, sensor.modality, data.filename, data.width, data.height, intrinsic)
-        poses = (*_pose(egos[data.ego_pose_token], egos.path), *_pose(mount, mounts.path))
-        sample = samples[data.sample_token]
-        row = dict(zip(SCHEMAS["sensors"].names, (*values, *poses), strict=False))
-        rows[sample.scene_token].append(row | {"time_s": sample.timestamp / 1e6, "lidar_fields": 5})
-    if bare := samples.keys() - {row["sample"] for scene in rows.values() for row in scene}:
-        raise BoxplaceError(f"{files.path}: has no camera or lidar key frame for the sample '{min(bare)}'")
-    return rows
+            raise BoxplaceError(f"{where}: {sensor.channel} has no 3x3 camera_intrinsic")
+        ego_wxyz, ego_m = _pose(self._egos[data.ego_pose_token], self._egos.path)
+        mount_wxyz, mount_m = _pose(mount, where)
+        return {
+            "sample": data.sample_token,
+            "channel": sensor.channel,
+            "modality": sensor.modality,
+            "file": data.filename,
+            "width_px": data.width,
+            "height_px": data.height,
+            "intrinsic": [value for line in mount.camera_intrinsic for value in line],
+            "ego_wxyz": ego_wxyz,
+            "ego_m": ego_m,
+            "mount_wxyz": mount_wxyz,
+            "mount_m": mount_m,
+            "time_s": (self._samples[data.sample_token] if data.is_key_frame else data).timestamp / 1e6,
+            "fields": _FIELDS[sensor.modality],
+        }
 
 
 def _annotation_rows(tables: Path, samples: t.ByToken[t.Sample]) -> Rows:
@@ -134,7 +158,10 @@ def _annotation_rows(tables: Path, samples: t.ByToken[t.Sample]) -> Rows:
     classes = {token: vehicle_class(row.name) for token, row in categories.items()}
     annotations = t.read_table(tables, "sample_annotation", t.SampleAnnotation)
     rows: Rows = defaultdict(list)
+    made = t.read_table(tables, t.SIDE_TABLE, t.Row).keys() if (tables / f"{t.SIDE_TABLE}.json").exists() else ()
+    counts: Counter[str] = Counter()
     for row in annotations.values():
+        counts[row.sample_token] += 1
         category = categories[instances[row.instance_token].category_token]
         wxyz, centre_m = _pose(row, annotations.path)
         rows[samples[row.sample_token].scene_token].append(
@@ -148,6 +175,8 @@ def _annotation_rows(tables: Path, samples: t.ByToken[t.Sample]) -> Rows:
                 "visibility": levels.get(row.visibility_token, 0),
                 "lidar_points": row.num_lidar_pts,
                 "radar_points": row.num_radar_pts,
+                "number": counts[row.sample_token],
+                "is_synthetic": row.token in made,
                 "wxyz": wxyz,
                 "centre_m": centre_m,
                 "size_lwh_m": (row.size[1], row.size[0], row.size[2]),

@@ -6,11 +6,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from boxplace.datasets.frames import VISIBILITY_NAMES
 from boxplace.errors import BoxplaceError
+from boxplace.files import digest
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import Pose
 
 T = TypeVar("T")
+Fields = dict[str, Any]
 Triple = tuple[float, float, float]
 Wxyz = tuple[float, float, float, float]
 TABLES = (
@@ -28,6 +31,7 @@ TABLES = (
     "sensor",
     "visibility",
 )
+SIDE_TABLE = "boxplace_edits"  # In an export: the new annotations.
 
 
 class Row(msgspec.Struct, gc=False):
@@ -36,6 +40,10 @@ class Row(msgspec.Struct, gc=False):
 
 class Named(Row):
     name: str
+
+
+class File(Row):
+    filename: str
 
 
 class Visibility(Row):
@@ -82,6 +90,7 @@ class SampleData(Row):
     calibrated_sensor_token: str
     filename: str
     is_key_frame: bool
+    timestamp: float
     width: int = 0
     height: int = 0
 
@@ -158,9 +167,46 @@ def checked_file(name: str, table: Path) -> str:
     return name
 
 
-def pose_fields(pose: Pose) -> dict[str, Any]:
+def pose_fields(pose: Pose) -> Fields:
     return {"translation": pose.translation_m.tolist(), "rotation": pose.wxyz}
 
 
-def box_fields(box: Box) -> dict[str, Any]:
+def box_fields(box: Box) -> Fields:
     return pose_fields(box.world_from_box) | {"size": box.size_lwh_m[[1, 0, 2]].tolist()}
+
+
+def linked(rows: list[Fields]) -> list[Fields]:
+    """With `prev` and `next`, in this order."""
+    tokens = ["", *(row["token"] for row in rows), ""]
+    return [row | {"prev": before, "next": after} for row, before, after in zip(rows, tokens, tokens[2:], strict=False)]
+
+
+def span(kind: str, rows: list[Fields]) -> Fields:
+    return {f"nbr_{kind}s": len(rows), f"first_{kind}_token": rows[0]["token"], f"last_{kind}_token": rows[-1]["token"]}
+
+
+def fixed_tables(
+    log: str,
+    location: str,
+    map_file: str,
+    modalities: dict[str, str],
+    categories: Iterable[str],
+    attributes: Iterable[str],
+) -> dict[str, list[Fields]]:
+    """For a dataset that is written from nothing. A row's token is the digest of its name."""
+
+    def named(names: Iterable[str]) -> list[Fields]:
+        return [{"token": digest(name), "name": name, "description": ""} for name in names]
+
+    return {
+        "category": [row | {"index": index} for index, row in enumerate(named(categories))],
+        "attribute": named(attributes),
+        "visibility": [
+            {"token": str(n), "level": name, "description": ""} for n, name in enumerate(VISIBILITY_NAMES, 1)
+        ],
+        "log": [{"token": digest(log), "logfile": log, "vehicle": "ego", "date_captured": "", "location": location}],
+        "map": [
+            {"token": digest(log), "category": "semantic_prior", "filename": map_file, "log_tokens": [digest(log)]}
+        ],
+        "sensor": [{"token": digest(name), "channel": name, "modality": kind} for name, kind in modalities.items()],
+    }

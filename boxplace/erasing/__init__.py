@@ -1,0 +1,1 @@
+"""Takes a labelled vehicle out of every picture and point cloud."""

@@ -1,0 +1,93 @@
+"""The pixels that stand in front of a box. The lidar finds things without a label, and the segmenter outlines them."""
+
+import math
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+
+from boxplace.arrays import Floats, Ints, Mask
+from boxplace.edits.types import Declined
+from boxplace.edits.views import View, returns_in_front
+from boxplace.geometry.boxes import Box
+from boxplace.geometry.windows import Window, dilated
+from boxplace.models.prompts import Prompt
+from boxplace.preparing.masks import PictureMasks
+
+MAX_THINGS = 8
+MIN_FOUND_SHARE = 0.8  # Of a thing's returns, on or next to its mask.
+MAX_SPILL_SHARE = 0.3  # Of its mask, far from any return.
+# Half the steps between a 32-ring lidar's returns, across and down.
+_SPOT_RAD = np.radians([0.2, 0.7])
+_MISALIGNED_RAD, _REACH_RAD = math.radians(0.3), math.radians(0.8)
+_CELL_M = 0.3
+_CONTEXT_M = 1.2
+_POINTS = 3
+
+
+def hidden_by(masks: PictureMasks, box: Box, view: View, is_strict: bool = True) -> Mask:
+    """Over the whole picture. Where the segmenter fails, it raises Declined if strict, or else goes by the lidar."""
+    hidden = masks.in_front(view, view.camera.window)
+    things = list(_things_m(masks.frame.loose_points_m, box, view))
+    if len(things) > MAX_THINGS and is_strict:
+        raise Declined("behind too many things that have no label")
+    focal_px = view.camera.intrinsic[0, 0]
+    crop = Window.around(view.outline, round(8 + 0.15 * view.outline.area**0.5 + 0.03 * focal_px)) & view.camera.window
+    for points_m in things:
+        _, spots = view.camera.pixels_in(points_m, crop)
+        if len(spots[0]):
+            hidden[crop.slices()] |= _outlined(
+                masks, crop, spots, crop.fill(view.outline) & ~crop.cut(hidden), is_strict
+            )
+    return hidden
+
+
+def _things_m(loose_m: Floats, box: Box, view: View) -> Iterator[Floats]:
+    """The returns of each thing that reaches in front of the box, the largest first."""
+    in_front = returns_in_front(loose_m, box, view.camera)
+    if not len(in_front):
+        return
+    rows = np.union1d(in_front, returns_in_front(loose_m, box.grown(_CONTEXT_M, 0, 2 * _CONTEXT_M), view.camera))
+    cells = ((loose_m[rows, :2] - loose_m[rows, :2].min(0)) / _CELL_M).astype(int)
+    plan = np.zeros(cells.max(0) + 1, np.uint8)
+    plan[*cells.T] = 1
+    things = cv2.connectedComponents(plan)[1][*cells.T]
+    counts = np.bincount(things)
+    for thing in sorted(set(things[np.isin(rows, in_front)].tolist()), key=lambda thing: (-counts[thing], thing)):
+        if counts[thing] > 1:  # One return alone is dust or rain.
+            yield loose_m[rows[things == thing]]
+
+
+def _outlined(masks: PictureMasks, crop: Window, spots: tuple[Ints, Ints], wanted: Mask, is_strict: bool) -> Mask:
+    """`spots` are the rows and columns of a thing's returns, and `wanted` is where the box still shows."""
+    focal_px = masks.picture.camera.intrinsic[0, 0]
+    marks = np.zeros((crop.height, crop.width), np.uint8)
+    marks[spots] = 1
+    expected = cv2.dilate(marks, np.ones(2 * np.ceil(_SPOT_RAD[::-1] * focal_px).astype(int) + 1, np.uint8)) > 0
+    reach = dilated(expected, _REACH_RAD * focal_px)
+    if not (reach & wanted).any():
+        return np.zeros_like(reach)
+    mask = _segmented(masks, crop, spots, expected)
+    near = dilated(wanted, _REACH_RAD * focal_px)[spots]
+    is_found = not near.any() or dilated(mask, _MISALIGNED_RAD * focal_px)[spots][near].mean() >= MIN_FOUND_SHARE
+    if is_found and (mask & wanted & ~reach).sum() <= MAX_SPILL_SHARE * (mask & wanted).sum():
+        return np.asarray(mask & reach if masks.are_exact else dilated(mask & reach, 1))
+    if is_strict:
+        raise Declined("behind something that has no label, and no clear outline")
+    return np.asarray(expected)
+
+
+def _segmented(masks: PictureMasks, crop: Window, spots: tuple[Ints, Ints], expected: Mask) -> Mask:
+    if masks.exact is not None:
+        numbers = crop.cut(masks.exact)
+        found, counts = np.unique(numbers[spots], return_counts=True)
+        labelled = [0, *(annotation.number for annotation in masks.frame.annotations)]
+        return np.isin(numbers, np.setdiff1d(found[counts >= 0.2 * counts.max()], labelled))
+    left, top, width, height = cv2.boundingRect(expected.astype(np.uint8))
+    own = Window(crop.left + left, crop.top + top, width, height).grown(max(width, height) // 4 + 8)
+    own &= masks.picture.camera.window
+    pixels = np.column_stack(spots[::-1]) + np.array([crop.left - own.left, crop.top - own.top])
+    pixels = pixels[np.argsort(pixels[:, int(height > width)], kind="stable")]
+    chosen = pixels[np.unique(np.arange(1, _POINTS + 1) * len(pixels) // (_POINTS + 1))]
+    prompt = Prompt(own.cut(expected, crop), np.column_stack([chosen, np.ones(len(chosen))]))
+    return crop.cut(masks.segmented(own, prompt, pixels.tolist()) > 0, own)

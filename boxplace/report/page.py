@@ -1,0 +1,58 @@
+"""The report: one HTML file that needs nothing else."""
+
+import base64
+import io
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from boxplace.arrays import Pixels
+from boxplace.errors import BoxplaceError
+from boxplace.export.source import scene_number, source_of
+from boxplace.files import refuse_inside, staged
+from boxplace.report.coverage import compared, source_poses
+from boxplace.report.examples import SIZE_PX, examples
+from boxplace.report.outcome import Outcome
+from boxplace.store.store import Store
+
+MAX_EXAMPLES, MAX_LISTED = 24, 200
+_START = b"<!doctype html><!-- boxplace report -->"
+
+
+def write_report(store_path: Path, page: Path | None = None, dataroot: Path | None = None) -> Path:
+    """By default the page lies beside the store. It replaces an earlier report, and no other file."""
+    store, page = Store(store_path), page or Path(f"{store_path.resolve()}.html")
+    dataset = source_of(store, dataroot)
+    refuse_inside(page, dataset.dataroot)
+    if page.exists():
+        with page.open("rb") as file:
+            if file.read(len(_START)) != _START:
+                raise BoxplaceError(f"{page}: already exists, and is no report; name another file with --out")
+    outcome, scenes = (
+        Outcome.of_store(store),
+        {dataset.catalogue.scenes[scene_number(key)] for key in store.provenance.shards},
+    )
+    templates = Environment(loader=PackageLoader("boxplace.report", ""), autoescape=True, undefined=StrictUndefined)
+    templates.filters |= {"embedded": _embedded, "count": "{:,}".format, "percent": "{:.1%}".format}
+    text = templates.get_template("page.html").render(
+        name=store_path.resolve().name,
+        provenance=store.provenance,
+        verdict=store.verdict(),
+        counts=outcome.counts(),
+        coverage=compared(outcome.placed, source_poses(dataset, list(scenes))),
+        examples=examples(store, dataset, outcome.edits, MAX_EXAMPLES),
+        size_px=SIZE_PX,
+        reasons=list(outcome.reasons.items())[:MAX_LISTED],
+        missing=outcome.missing.head(MAX_LISTED).itertuples(),
+        bad_frames=outcome.bad_frames[:MAX_LISTED],
+        most_listed=MAX_LISTED,
+    )
+    with staged(page) as draft:
+        draft.write_bytes(_START + text.encode())
+    return page
+
+
+def _embedded(pixels: Pixels, kind: str) -> str:
+    Image.fromarray(pixels).save(file := io.BytesIO(), kind, quality=88)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -14,19 +14,27 @@ from hypothesis import settings
 _SCRATCH = Path(tempfile.mkdtemp(prefix="boxplace-tests-"))
 for _name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "BOXPLACE_DATAROOT", "BOXPLACE_MODEL"):
     os.environ.pop(_name, None)
-os.environ.update(BOXPLACE_HOME=str(_SCRATCH / "home"), PREFECT_HOME=str(_SCRATCH / "prefect"))
+os.environ.update(OMP_NUM_THREADS="1", BOXPLACE_HOME=str(_SCRATCH / "home"), PREFECT_HOME=str(_SCRATCH / "prefect"))
 
 import boxplace_flows  # noqa: E402, F401 (sets how torch waits)
 from boxplace.augmenting.job import open_store, plan_job  # noqa: E402
 from boxplace.augmenting.shard import augment_shard  # noqa: E402
 from boxplace.augmenting.validation import validate_store  # noqa: E402
 from boxplace.datasets.opening import open_dataset  # noqa: E402
-from boxplace.models.card import TOWN_MODEL  # noqa: E402
 from boxplace.settings import AugmentSettings  # noqa: E402
 from boxplace.town.writer import write_town  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each of the two test processes has its own cache, so tests that share costly data stay in one."""
+    for item in items:
+        shared = [name for name in ("real", "services", "swept") if name in item.fixturenames]
+        group = {"services": "real"}.get(shared[0], shared[0]) if shared else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 def pytest_unconfigure():
@@ -49,9 +57,10 @@ def real(outside):
 @pytest.fixture(scope="session")
 def check_export(outside):
     def check(source, export, count):
-        command = [sys.executable, outside / "tools" / "check_export.py", source, export, "--skip-lidar"]
+        command = [sys.executable, outside / "tools" / "check_export.py", source, export]
         done = subprocess.run([*command, "--min-new", str(count)], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
 
     return check
 
@@ -62,6 +71,21 @@ def town(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source") / "my town"
     write_town(folder, scenes=3, frames=4, seed=7)
     return open_dataset(folder)
+
+
+@pytest.fixture(scope="session")
+def swept(tmp_path_factory):
+    """A town with sweeps between its key frames."""
+    folder = tmp_path_factory.mktemp("source") / "swept"
+    write_town(folder, scenes=1, frames=6, seed=7, sweeps=True)
+    return open_dataset(folder)
+
+
+@pytest.fixture(scope="session")
+def devkit():
+    from nuscenes import NuScenes
+
+    return lambda root: NuScenes(next(root.glob("*/sample.json")).parent.name, str(root), verbose=False)
 
 
 @pytest.fixture
@@ -85,7 +109,7 @@ def augment():
     """The library's own path, without Prefect or Dask."""
 
     def run(dataroot, store, **values):
-        job, shards = plan_job(AugmentSettings(dataroot=dataroot, store=store, **{"model": TOWN_MODEL} | values))
+        job, shards = plan_job(AugmentSettings(dataroot=dataroot, store=store, **values))
         opened = open_store(job, shards)
         for shard in shards:
             if not opened.has(shard.key):

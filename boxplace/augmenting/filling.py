@@ -15,7 +15,7 @@ from boxplace.planning.planner import Planner
 from boxplace.store.tables import Row
 
 MAX_PAINTINGS = 16  # Per slot. Drawing is cheap; painting is not.
-MAX_ROW_ATTEMPTS = 40  # A user's row fixes the spot, so only sizes and looks are left to try.
+MAX_ROW_ATTEMPTS, MAX_ROW_PAINTINGS = 40, 4  # A user's row fixes the spot, so only sizes and looks are left to try.
 _WISH_ATTEMPTS, _CLASS_ATTEMPTS, _MOTION_ATTEMPTS = 0.25, 0.4, 0.6  # Shares of a slot's attempts.
 
 
@@ -63,7 +63,9 @@ class Filler:
         attempts = min(settings.attempts, MAX_ROW_ATTEMPTS) if slot.spot else settings.attempts
         if slot.lasts and not slot.spot:  # A scene has room for few tracks. Each that found none says that it is full.
             attempts = max(attempts >> len(self.given_up), min(attempts, MAX_ROW_ATTEMPTS))
-        while self._draws[name] < attempts and self._paintings[name] < MAX_PAINTINGS:
+        while self._draws[name] < attempts and self._paintings[name] < (
+            MAX_ROW_PAINTINGS if slot.spot else MAX_PAINTINGS
+        ):
             rng = seeded(settings.seed, slot.variant, name, self._draws[name])
             self._draws[name] += 1
             try:

@@ -16,12 +16,11 @@ from boxplace.edits.types import Declined, Edit, Painted, Patch
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.windows import Window, dilated
 from boxplace.meshes.standins import likely_silhouette
+from boxplace.preparing.occluders import missed_occluders
 
 CHANGED_LEVELS = 12
 MIN_CHANGED_SHARE = 0.25
 MIN_JUDGED_PX = 100  # A sliver at a picture's edge says nothing.
-# The lidar sits above the cameras, so a few of an object's returns fall beside it in the picture.
-STRAY_RETURNS, STRAY_SHARE = 3, 0.25
 # How far the silhouette's left, top, right and bottom may be from where the box puts them, and its middle.
 MAX_EDGE_GAPS_M, MAX_SIDEWAYS_M = np.array([0.6, 0.45, 0.6, 0.25]), 0.4
 MIN_FILLED_SHARE = 0.6
@@ -41,7 +40,7 @@ class Verifier:
         if painted.edit.is_anchor and all(patch.visible.sum() < MIN_JUDGED_PX for patch in painted.patches):
             raise Declined("too small to see")
         for request, patch in zip(requests, painted.patches, strict=True):
-            if any(_paints_over(request, number, patch) for number in request.view.occluders):
+            if missed_occluders(painted.edit.frame, request.view, patch.window, patch.silhouette, patch.visible):
                 raise Declined("the mask of an object in front misses its lidar points")
 
     def check_painting(self, painted: Painted, requests: Sequence[PaintRequest]) -> None:
@@ -98,12 +97,3 @@ def _spoilt(edit: Edit, request: PaintRequest, patch: Patch) -> Mask:
         cv2.subtract(*pair).max(2) > CHANGED_LEVELS for pair in ((patch.pixels, before), (before, patch.pixels))
     )
     return np.asarray(~own & (brighter | (darker & ~floor)))
-
-
-def _paints_over(request: PaintRequest, occluder: int, patch: Patch) -> bool:
-    frame = request.edit.frame
-    box = frame.annotations[occluder].box
-    rim_m = 0.05 * box.size_lwh_m
-    rows = box.grown(-rim_m[:2].min(), -2 * rim_m[2], -rim_m[2]).rows_inside(frame.points_m)
-    _, pixels = request.view.camera.pixels_in(frame.points_m[rows], patch.window)
-    return bool(patch.visible[pixels].sum() > max(STRAY_RETURNS, STRAY_SHARE * patch.silhouette[pixels].sum()))

@@ -81,6 +81,7 @@ class Backdrop:
         rows, centre_m = around.standing(frame), box.centre_m - origin_m
         rays_m = rows[:, :3] - origin_m
         behind = rays_m @ centre_m > centre_m @ centre_m
+        behind[box.grown(KERB_M).rows_inside(rows[:, :3])] = False
         self._range_m, self._intensity = np.linalg.norm(rays_m[behind], axis=1), rows[behind, 3]
         self._tree = cKDTree(rays_m[behind] / self._range_m[:, None], balanced_tree=False)
 

@@ -14,12 +14,14 @@ from boxplace.datasets.timeline import Timeline
 from boxplace.edits.types import Declined, Painted, Slot
 from boxplace.erasing.backdrop import NEAR_FRAMES, Surroundings
 from boxplace.erasing.clouds import erased_from_lidar, erased_from_radar
-from boxplace.erasing.pictures import Cleared, PictureEraser
+from boxplace.erasing.pictures import Cleared, erase_from_picture
 from boxplace.geometry.windows import dilated
 from boxplace.preparing.masks import PictureMasks
 
-# The thickest smear that is let through, as a radius: whichever of the two is larger.
-MAX_SMEAR_M, MAX_SMEAR_PX = 0.2, 6
+# The thickest badly filled area that is let through, as a radius: whichever of the two is larger.
+MAX_SMEAR_M, MAX_SMEAR_PX = 0.35, 12
+MAX_LOST_M, MAX_LOST_PX = 0.12, 4  # Likewise, over a labelled object.
+MAX_SMEARED_SHARE = 0.35  # Of the hole.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +46,11 @@ def _check(cleared: Cleared, paintings: Sequence[Painted]) -> None:
                 shaded = window.fill(view.camera.outline(painted.edit.stance.floor(0.4)))
                 smeared &= ~dilated(window.cut(patch.silhouette, patch.window), 1) & ~shaded
     radius_px = cv2.distanceTransform(np.pad(smeared, 1).astype(np.uint8), cv2.DIST_L2, 3).max()
-    if radius_px > max(MAX_SMEAR_M * cleared.px_per_m, MAX_SMEAR_PX):
-        raise Declined("no other view shows what it hides well enough")
+    is_widespread = smeared.sum() > MAX_SMEARED_SHARE * cleared.hole_px and radius_px > MAX_SMEAR_PX / 2
+    if not dilated(~(smeared & cleared.lost), max(MAX_LOST_M * cleared.px_per_m, MAX_LOST_PX)).all():
+        raise Declined("no other frame shows the labelled object behind it")
+    if is_widespread or radius_px > max(MAX_SMEAR_M * cleared.px_per_m, MAX_SMEAR_PX):
+        raise Declined("what it hides cannot be filled in well")
 
 
 def erase(slot: Slot, timeline: Timeline, daylight: Daylight, is_drive: bool) -> tuple[Timeline, Erasure]:
@@ -69,7 +74,7 @@ def erase(slot: Slot, timeline: Timeline, daylight: Daylight, is_drive: bool) ->
             raise Declined("its shadow is too long to take out")
         pictures, erasure.cleared[frame.token] = list(frame.pictures), []
         for place, picture in enumerate(frame.pictures):
-            if cleared := PictureEraser(PictureMasks(frame, picture), target, around, sun, read).erase():
+            if cleared := erase_from_picture(PictureMasks(frame, picture), target, around, sun, read):
                 if slot.action == "remove":  # Nothing will cover it, so spare the other frames' work.
                     _check(cleared, ())
                 erasure.cleared[frame.token].append(cleared)

@@ -10,10 +10,10 @@ from boxplace.arrays import Floats, Mask, Pixels
 from boxplace.geometry.windows import dilated
 
 SEARCH_PX = 10  # Poses and depths are a little off, so a candidate comes with this margin.
-MAX_RIM_ERROR = 7.0  # In pixel values, after the brightness is matched.
+MAX_RIM_ERROR = 10.0  # In pixel values, after the brightness is matched. The rim's own contrast is allowed on top.
 _RIM_PX = 10
 _SEARCHED_PX = 120
-_MIN_SUPPORT = 0.3  # The share of the nearby rim that the candidate shows.
+_MIN_SUPPORT = 0.2  # The share of the nearby rim that the candidate shows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Candidate:
 
 
 def filled(picture: Pixels, hole: Mask, hidden: Mask, candidates: Iterable[Candidate]) -> tuple[Pixels, Mask]:
-    """The picture, and the part of the hole that is only smeared in from its edge. `hidden` pixels are nearer."""
+    """The picture, and what is left of the hole. `hidden` pixels are nearer."""
     rim = dilated(hole, _RIM_PX) & ~hole & ~hidden
     reach_px = (
         float(cv2.distanceTransform((~rim).astype(np.uint8), cv2.DIST_L2, 3)[hole].max(initial=1)) if rim.any() else 1
@@ -32,17 +32,14 @@ def filled(picture: Pixels, hole: Mask, hidden: Mask, candidates: Iterable[Candi
         _fit(picture, hole, rim, _aligned(picture, rim, candidate), reach_px) for candidate in candidates if rim.any()
     ]
     result, left = picture.astype(np.float32), hole.copy()
-    # The one that fills the most goes first, so that there are few seams.
-    for pixels, usable in sorted(fits, key=lambda fit: -int(fit[1].sum())):
+    # Close fits go first, and among those the one that fills the most, so that there are few seams.
+    choices = [(most, pixels, _opened(misfit <= most)) for most in (0.5, 1) for pixels, misfit in fits]
+    for _, pixels, usable in sorted(choices, key=lambda choice: (choice[0], -int(choice[2].sum()))):
         new = usable & left
         weight = np.where(left, new, cv2.blur(new.astype(np.float32), (7, 7)) * usable)[..., None]
         result += weight * (pixels - result)
         left &= ~usable
-    result = result.round().clip(0, 255).astype(np.uint8)
-    if left.any():
-        smeared = cv2.inpaint(result, (left | (hidden & dilated(left, 4))).astype(np.uint8), 3, cv2.INPAINT_TELEA)
-        result[left] = smeared[left]
-    return result, left
+    return result.round().clip(0, 255).astype(np.uint8), left
 
 
 def _aligned(picture: Pixels, rim: Mask, candidate: Candidate) -> Candidate:
@@ -63,16 +60,22 @@ def _detail(pixels: Pixels, step: int) -> Floats:
     return np.asarray(grey - cv2.blur(grey, (31, 31)))
 
 
-def _fit(picture: Pixels, hole: Mask, rim: Mask, candidate: Candidate, reach_px: float) -> tuple[Floats, Mask]:
+def _fit(picture: Pixels, hole: Mask, rim: Mask, candidate: Candidate, reach_px: float) -> tuple[Floats, Floats]:
+    """The candidate at the picture's brightness, and each pixel's misfit: above 1 it is not used."""
     known = (rim & candidate.valid).astype(np.float32)
     if not known.any():
-        return picture, np.zeros_like(hole)
+        return picture, np.full(hole.shape, np.inf)
     difference = cv2.blur(picture.astype(np.float32) - candidate.pixels, (3, 3))
     error = np.abs(difference - np.median(difference[known > 0], 0)).mean(2)
     support = _spread(known, rim.astype(np.float32), reach_px)
-    usable = hole & candidate.valid & (_spread(error, known, reach_px) <= MAX_RIM_ERROR) & (support >= _MIN_SUPPORT)
-    usable = cv2.morphologyEx(usable.astype(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)) > 0
-    return candidate.pixels + _spread(difference, known, reach_px), usable
+    contrast = np.abs(cv2.blur(picture, (3, 3)).astype(np.float32) - cv2.blur(picture, (15, 15))).mean(2)
+    misfit = _spread(error / (MAX_RIM_ERROR + contrast), known, reach_px)
+    is_trusted = hole & candidate.valid & (support >= _MIN_SUPPORT)
+    return candidate.pixels + _spread(difference, known, reach_px), np.where(is_trusted, misfit, np.inf)
+
+
+def _opened(mask: Mask) -> Mask:
+    return np.asarray(cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)) > 0)
 
 
 def _spread(values: Floats, known: Floats, reach_px: float) -> Floats:

@@ -80,7 +80,11 @@ class Sensing:
         rays = self._rays[frame]
         lost_m = rays.cloud.world_m(rays.source[np.setdiff1d(after.removed, before.removed)])
         for annotation in frame.annotations:
-            if not _is_scored(frame, annotation.box) or not len(annotation.box.rows_inside(lost_m)):
+            if not (
+                annotation.lidar_points
+                and _is_scored(frame, annotation.box)
+                and len(annotation.box.rows_inside(lost_m))
+            ):
                 continue
             # Along a track, a thing may well vanish behind the vehicle for a while, from the cameras too.
             seen = annotation if painted.edit.is_anchor else after_edits(annotation, frame, [*others, painted])

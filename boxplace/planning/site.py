@@ -76,7 +76,7 @@ class Site:
         # Behind a tall vehicle the lowest returns can be those of a ledge or a canopy.
         if ground is None or abs(ground.height_m - rough_m[2]) > KERB_M + MAX_GRADE * math.hypot(spot.x_m, spot.y_m):
             raise Declined("no flat ground was measured there")
-        return self._grounded(box, ground)
+        return self._grounded(box, ground, is_in_place=False)
 
     def settle(self, pose: Pose, size_lwh_m: Floats, neighbours: Sequence[Box], is_in_place: bool) -> tuple[Box, Box]:
         """As `stand`, for a pose in the world. Its height holds where the ground is hidden."""
@@ -85,9 +85,13 @@ class Site:
         ground = self.ground.at(at_m[:2])
         if ground is None or abs(ground.height_m - at_m[2]) > _MAX_STEP_M:
             ground = GroundPatch(at_m[2], (0, 0))
+        if is_in_place and math.hypot(*ground.slope) * math.hypot(*size_lwh_m[:2]) / 2 > MAX_GAP_M:
+            ground = GroundPatch(ground.height_m, (0, 0))  # A vehicle stood here, so that plane is a kerb's.
         is_kept = is_in_place and abs(ground.height_m - at_m[2]) < MAX_GAP_M / 2
         return self._grounded(
-            Box.standing([*at_m[:2], at_m[2] if is_kept else ground.height_m], size_lwh_m, pose.yaw_rad), ground
+            Box.standing([*at_m[:2], at_m[2] if is_kept else ground.height_m], size_lwh_m, pose.yaw_rad),
+            ground,
+            is_in_place,
         )
 
     def _check_room(self, box: Box, neighbours: Sequence[Box], is_in_place: bool) -> None:
@@ -99,10 +103,11 @@ class Site:
         if shapely.dwithin(box.footprint, others, 0 if is_in_place else CLEARANCE_M).any():
             raise Declined("meets another box or the ego vehicle")
 
-    def _grounded(self, box: Box, ground: GroundPatch) -> tuple[Box, Box]:
+    def _grounded(self, box: Box, ground: GroundPatch, is_in_place: bool) -> tuple[Box, Box]:
         if np.abs((box.corners_m - box.centre_m)[:, :2] @ ground.slope).max() > MAX_GAP_M:
             raise Declined("too steep for a level box")
-        if len(box.grown(0.15, -KERB_M, 0.15).rows_inside(self.frame.points_m)) > STRAY_RETURNS:
+        room = box.grown(0, -KERB_M - 0.05) if is_in_place else box.grown(0.15, -KERB_M, 0.15)
+        if len(room.rows_inside(self.frame.points_m)) > STRAY_RETURNS:
             raise Declined("the lidar saw something there")
         return box, box.leaning(ground.slope)
 

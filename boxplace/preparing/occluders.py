@@ -7,63 +7,102 @@ import cv2
 import numpy as np
 
 from boxplace.arrays import Floats, Ints, Mask
+from boxplace.datasets.frames import Annotation, Frame
 from boxplace.edits.types import Declined
 from boxplace.edits.views import View, returns_in_front
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.windows import Window, dilated
+from boxplace.meshes.standins import likely_silhouette
 from boxplace.models.prompts import Prompt
 from boxplace.preparing.masks import PictureMasks
 
-MAX_THINGS = 8
+MAX_THINGS = 3  # More are a fence or a thicket, and the lidar has missed some of it.
 MIN_FOUND_SHARE = 0.8  # Of a thing's returns, on or next to its mask.
 MAX_SPILL_SHARE = 0.3  # Of its mask, far from any return.
 # Half the steps between a 32-ring lidar's returns, across and down.
 _SPOT_RAD = np.radians([0.2, 0.7])
 _MISALIGNED_RAD, _REACH_RAD = math.radians(0.3), math.radians(0.8)
+# The lidar sits above the cameras, so a few of an object's returns fall beside it in the picture.
+_STRAY_RETURNS, _STRAY_SHARE = 3, 0.25
 _CELL_M = 0.3
 _CONTEXT_M = 1.2
+_BESIDE_M = 0.25  # A thing is wider than its returns.
+_FOOT_M = 1.0  # What has returns this low stands on the ground.
 _POINTS = 3
 
 
 def hidden_by(masks: PictureMasks, box: Box, view: View, is_strict: bool = True) -> Mask:
-    """Over the whole picture. Where the segmenter fails, it raises Declined if strict, or else goes by the lidar."""
+    """Over the whole picture. Where the segmenter fails, it raises Declined if strict, or else goes by lidar and box."""
     hidden = masks.in_front(view, view.camera.window)
+    if not is_strict:
+        window = Window.around(view.outline) & view.camera.window
+        own = window.fill(view.outline)
+        for other in missed_occluders(masks.frame, view, window, own, own & ~window.cut(hidden), _STRAY_SHARE / 2):
+            hidden |= view.camera.window.fill(
+                likely_silhouette(other.vehicle_class, other.box, view.camera) & view.outline.buffer(9)
+            )
     things = list(_things_m(masks.frame.loose_points_m, box, view))
     if len(things) > MAX_THINGS and is_strict:
         raise Declined("behind too many things that have no label")
     focal_px = view.camera.intrinsic[0, 0]
     crop = Window.around(view.outline, round(8 + 0.15 * view.outline.area**0.5 + 0.03 * focal_px)) & view.camera.window
+    wanted, rim_px = crop.fill(view.outline) & ~crop.cut(hidden), math.ceil(2 * _SPOT_RAD[0] * focal_px)
     for points_m in things:
-        _, spots = view.camera.pixels_in(points_m, crop)
-        if len(spots[0]):
-            hidden[crop.slices()] |= _outlined(
-                masks, crop, spots, crop.fill(view.outline) & ~crop.cut(hidden), is_strict
+        # A post can reach into the picture while its returns lie just outside.
+        shown, (rows, columns) = view.camera.pixels_in(points_m, crop.grown(rim_px))
+        spots = (rows - rim_px).clip(0, crop.height - 1), (columns - rim_px).clip(0, crop.width - 1)
+        if len(shown):
+            mask, is_low = (
+                _outlined(masks, crop, spots, wanted, is_strict),
+                points_m[shown, 2] < box.bottom_m[2] + _FOOT_M,
             )
+            # Below its lowest returns a mask fades into the road.
+            feet = mask & _spread((spots[0][is_low], spots[1][is_low]), crop, 2 * _SPOT_RAD * focal_px)
+            hidden[crop.slices()] |= mask | np.logical_or.accumulate(feet)
     return hidden
+
+
+def missed_occluders(
+    frame: Frame, view: View, window: Window, whole: Mask, shown: Mask, stray_share: float = _STRAY_SHARE
+) -> list[Annotation]:
+    """The labelled objects in front whose lidar returns lie on the part of a silhouette that is taken to show."""
+    missed = []
+    for other in map(frame.annotations.__getitem__, view.occluders):
+        rim_m = 0.05 * other.box.size_lwh_m
+        rows = other.box.grown(-rim_m[:2].min(), -2 * rim_m[2], -rim_m[2]).rows_inside(frame.points_m)
+        _, pixels = view.camera.pixels_in(frame.points_m[rows], window)
+        if shown[pixels].sum() > max(_STRAY_RETURNS, stray_share * whole[pixels].sum()):
+            missed.append(other)
+    return missed
+
+
+def _spread(spots: tuple[Ints, Ints], crop: Window, reach_px: Floats) -> Mask:
+    marks = np.zeros((crop.height, crop.width), np.uint8)
+    marks[spots] = 1
+    return np.asarray(cv2.dilate(marks, np.ones(2 * np.ceil(reach_px[::-1]).astype(int) + 1, np.uint8)) > 0)
 
 
 def _things_m(loose_m: Floats, box: Box, view: View) -> Iterator[Floats]:
     """The returns of each thing that reaches in front of the box, the largest first."""
-    in_front = returns_in_front(loose_m, box, view.camera)
+    in_front = np.union1d(*(returns_in_front(loose_m, box.grown(by_m), view.camera) for by_m in (0, _BESIDE_M)))
     if not len(in_front):
         return
     rows = np.union1d(in_front, returns_in_front(loose_m, box.grown(_CONTEXT_M, 0, 2 * _CONTEXT_M), view.camera))
+    if len(rows) == 1:  # Dust or rain.
+        return
     cells = ((loose_m[rows, :2] - loose_m[rows, :2].min(0)) / _CELL_M).astype(int)
     plan = np.zeros(cells.max(0) + 1, np.uint8)
     plan[*cells.T] = 1
     things = cv2.connectedComponents(plan)[1][*cells.T]
     counts = np.bincount(things)
     for thing in sorted(set(things[np.isin(rows, in_front)].tolist()), key=lambda thing: (-counts[thing], thing)):
-        if counts[thing] > 1:  # One return alone is dust or rain.
-            yield loose_m[rows[things == thing]]
+        yield loose_m[rows[things == thing]]
 
 
 def _outlined(masks: PictureMasks, crop: Window, spots: tuple[Ints, Ints], wanted: Mask, is_strict: bool) -> Mask:
     """`spots` are the rows and columns of a thing's returns, and `wanted` is where the box still shows."""
     focal_px = masks.picture.camera.intrinsic[0, 0]
-    marks = np.zeros((crop.height, crop.width), np.uint8)
-    marks[spots] = 1
-    expected = cv2.dilate(marks, np.ones(2 * np.ceil(_SPOT_RAD[::-1] * focal_px).astype(int) + 1, np.uint8)) > 0
+    expected = _spread(spots, crop, _SPOT_RAD * focal_px)
     reach = dilated(expected, _REACH_RAD * focal_px)
     if not (reach & wanted).any():
         return np.zeros_like(reach)
@@ -71,7 +110,12 @@ def _outlined(masks: PictureMasks, crop: Window, spots: tuple[Ints, Ints], wante
     near = dilated(wanted, _REACH_RAD * focal_px)[spots]
     is_found = not near.any() or dilated(mask, _MISALIGNED_RAD * focal_px)[spots][near].mean() >= MIN_FOUND_SHARE
     if is_found and (mask & wanted & ~reach).sum() <= MAX_SPILL_SHARE * (mask & wanted).sum():
-        return np.asarray(mask & reach if masks.are_exact else dilated(mask & reach, 1))
+        if masks.are_exact:
+            return np.asarray(mask & reach)
+        # Where a thing is as grey as the road, its mask frays. Between its returns it is there all the same.
+        closing = np.ones(2 * np.ceil(_SPOT_RAD[::-1] * focal_px).astype(int) + 1, np.uint8)
+        mask[spots] |= dilated(mask, _MISALIGNED_RAD * focal_px)[spots]
+        return dilated(cv2.morphologyEx((mask & reach).astype(np.uint8), cv2.MORPH_CLOSE, closing) > 0, 1)
     if is_strict:
         raise Declined("behind something that has no label, and no clear outline")
     return np.asarray(expected)

@@ -1,7 +1,7 @@
 """The town's fixed parts: a grid of four-lane roads, with buildings or a car park in each block."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 
 import numpy as np
@@ -45,7 +45,9 @@ class Layout:
         return np.asarray(on_road | self.in_car_park(x_m, y_m))
 
 
-def make_layout(rng: np.random.Generator) -> Layout:
+@lru_cache(maxsize=1)
+def layout_of(seed: int) -> Layout:
+    rng = np.random.default_rng([seed, 0])
     car_parks = rng.random((BLOCKS, BLOCKS)) < 0.4
     # The outer ring is built up, so that no view ends in emptiness.
     car_parks[[0, -1]] = car_parks[:, [0, -1]] = False

@@ -4,13 +4,11 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
-import numpy as np
-
 from boxplace.datasets.frames import ATTRIBUTES
 from boxplace.datasets.nuscenes.tables import fixed_tables, pose_fields
 from boxplace.files import digest, refuse_occupied, staged
 from boxplace.progress import Progress
-from boxplace.town.layout import LOCATION, make_layout
+from boxplace.town.layout import LOCATION, layout_of
 from boxplace.town.maps import write_expansion, write_raster
 from boxplace.town.recorder import SEGMENTS, VERSION, Recorder, Row
 from boxplace.town.sensors import EGO_FROM_LIDAR, EGO_FROM_RADAR, LIDAR_CHANNEL, MOUNTS, RADAR_CHANNEL
@@ -19,7 +17,7 @@ from boxplace.town.sensors import EGO_FROM_LIDAR, EGO_FROM_RADAR, LIDAR_CHANNEL,
 def write_town(folder: Path, scenes: int = 2, frames: int = 6, seed: int = 0, sweeps: bool = False) -> None:
     """Each seed is another town, with other scene names."""
     refuse_occupied(folder, "town")
-    layout = make_layout(np.random.default_rng([seed, 0]))
+    layout = layout_of(seed)
     log = f"town-{seed}"
     tables = defaultdict(list, _fixed_tables(log))
     progress = Progress("Town", scenes * frames, "frames")

@@ -236,6 +236,16 @@ def lidar(store: StorePath) -> None:
     log.info(f"{table.round(2).to_string()}\nEditing a lidar sweep took {sweep_ms:.1f} ms.")
 
 
+@benchmark.command()
+def occlusion(store: StorePath) -> None:
+    """For a store made from the town: how much of the walls, posts and trees in front was painted over."""
+    from boxplace.evaluation.occlusion import measure_occlusion
+
+    counts = measure_occlusion(store)
+    share = counts["painted_over"] / max(counts["pixels"], 1)
+    log.info("{:.2%} of {pixels:,} pixels in front of {views:,} views were painted over.".format(share, **counts))
+
+
 def main() -> None:
     show_progress()
     logging.raiseExceptions = False  # As when `head` closes the pipe.

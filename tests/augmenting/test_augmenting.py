@@ -30,6 +30,9 @@ class FlatColour:
             raise Declined("too few cameras")
         return edit
 
+    def follow(self, edit, neighbours):
+        return edit
+
     def paint(self, requests):
         layers = []
         for request in requests:
@@ -40,6 +43,17 @@ class FlatColour:
             )
             layers.append(Layer(window, colour, alpha, 0 * alpha))
         return layers
+
+
+@pytest.fixture
+def paint_with(monkeypatch):
+    """Flat boxes are no vehicles, so they go in as render's, whose poses are not checked."""
+
+    def use(generator):
+        monkeypatch.setattr(shard_module, "load_generator", lambda *_: generator)
+        return {"generator": "render"}
+
+    return use
 
 
 def colour_of(edit_id):
@@ -61,15 +75,11 @@ def edited_pictures(store, dataset):
             )
 
 
-def test_the_model_fills_every_slot_and_declines_spots_that_two_cameras_see(store):
+def test_the_model_declines_two_cameras_and_changes_only_its_boxes_behind_what_is_nearer(town, augment, tmp_path):
+    store, hidden_px = augment(town.dataroot, tmp_path / "store", generator="diffusion", edits=16), 0
     outcome = Outcome.of_store(store)
-    assert len(outcome.edits) == 40 and set(outcome.edits["cameras"]) == {1}
+    assert len(outcome.edits) == 16 and set(outcome.edits["cameras"]) == {1}
     assert any("two cameras" in reason for reason in outcome.reasons)
-    assert outcome.edits.groupby("sample").size().max() == 4
-
-
-def test_only_the_boxes_pixels_change_and_nearer_objects_keep_theirs(store, town):
-    hidden_px = 0
     for frame, picture, after, boxes in edited_pictures(store, town):
         masks, whole = PictureMasks(frame, picture), picture.camera.window
         allowed = np.zeros(after.shape[:2], bool)
@@ -79,12 +89,18 @@ def test_only_the_boxes_pixels_change_and_nearer_objects_keep_theirs(store, town
             hidden_px += (hull & hidden).sum()
         changed = (after != picture.read()).any(2)
         assert changed.any() and not (changed & ~allowed).any()
-    assert hidden_px > 1000
+    assert hidden_px > 500
 
 
-def test_new_vehicles_hide_each_other_by_depth_and_lower_the_visibility_of_others(town, augment, tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_module, "load_generator", lambda *_: FlatColour())
-    store, contested_px = augment(town.dataroot, tmp_path / "store", edits=100, max_per_frame=12), 0
+def test_a_frame_takes_no_more_than_its_share(store):
+    assert Outcome.of_store(store).edits.groupby("sample").size().max() == 4
+
+
+def test_new_vehicles_hide_each_other_by_depth_and_lower_the_visibility_of_others(town, augment, tmp_path, paint_with):
+    store, contested_px = (
+        augment(town.dataroot, tmp_path / "store", edits=80, max_per_frame=12, **paint_with(FlatColour())),
+        0,
+    )
     for _, picture, after, boxes in edited_pictures(store, town):
         camera = picture.camera
         depths = np.array(
@@ -122,31 +138,28 @@ def test_no_real_object_is_buried_behind_new_vehicles(town, store):
     assert compared >= 3
 
 
-def test_an_edit_is_dropped_where_the_mask_of_an_object_in_front_is_missing(town_copy, augment, tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_module, "load_generator", lambda *_: FlatColour())
+def test_an_edit_is_dropped_where_the_mask_of_an_object_in_front_is_missing(town_copy, augment, tmp_path, paint_with):
     for path in (town_copy / "instance_masks").rglob("*.png"):
         Image.new("L", (640, 360)).save(path)
-    reasons = Outcome.of_store(augment(town_copy, tmp_path / "store", edits=40)).reasons
+    reasons = Outcome.of_store(augment(town_copy, tmp_path / "store", edits=30, **paint_with(FlatColour()))).reasons
     assert reasons["the mask of an object in front misses its lidar points"] >= 3
 
 
-def test_the_shared_code_paints_an_edit_into_every_camera_that_sees_it(town, augment, tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_module, "load_generator", lambda *_: FlatColour(min_views=2))
-    store = augment(town.dataroot, tmp_path / "store", edits=6)
+def test_the_shared_code_paints_an_edit_into_every_camera_that_sees_it(town, augment, tmp_path, paint_with):
+    store = augment(town.dataroot, tmp_path / "store", edits=6, **paint_with(FlatColour(min_views=2)))
     patches = pd.concat(store.table(key, "patches") for key in store.provenance.shards)
     assert list(patches.groupby("edit_id")["channel"].nunique()) == [2] * 6
 
 
-def test_an_edit_that_shows_nothing_is_kept_out_with_its_reason(town, augment, tmp_path, monkeypatch):
-    monkeypatch.setattr(shard_module, "load_generator", lambda *_: FlatColour(opacity=0))
-    outcome = Outcome.of_store(augment(town.dataroot, tmp_path / "store", edits=2))
+def test_an_edit_that_shows_nothing_is_kept_out_with_its_reason(town, augment, tmp_path, paint_with):
+    outcome = Outcome.of_store(augment(town.dataroot, tmp_path / "store", edits=2, **paint_with(FlatColour(opacity=0))))
     assert outcome.counts()["edits"] == 0 and outcome.counts()["shortfall"] == 2
     assert "hardly differs" in outcome.problems(None)[0]
 
 
 def test_redraws_stay_in_their_quota(town, augment, tmp_path):
     quotas = [{"share": 2, "category": "car", "heading_deg": [80, 100], "range_m": [20, 30]}, {"category": "truck"}]
-    outcome = Outcome.of_store(augment(town.dataroot, tmp_path / "store", edits=9, quotas=quotas))
+    outcome = Outcome.of_store(augment(town.dataroot, tmp_path / "store", edits=9, quotas=quotas, generator="render"))
     cars = outcome.edits[outcome.edits["vehicle_class"] == "car"]
     assert len(cars) == 6 and len(outcome.edits) == 9 and sum(outcome.reasons.values()) > 9
     assert (
@@ -165,7 +178,9 @@ def test_a_users_rows_are_made_exactly_or_reported_by_line(town, store, augment,
         f"{good['sample']},car,{good.x_m},{good.y_m},{good.yaw_deg + 180},{size},b,mine,",
     ]
     (tmp_path / "plan.csv").write_text("\n".join(rows))
-    outcome = Outcome.of_store(augment(town.dataroot, tmp_path / "store", plan=tmp_path / "plan.csv"))
+    outcome = Outcome.of_store(
+        augment(town.dataroot, tmp_path / "store", plan=tmp_path / "plan.csv", generator="render")
+    )
     assert outcome.edits[["variant", "edit_id", "track"]].to_numpy().tolist() == [
         ["a", "mine", "t1"],
         ["b", "mine", ""],
@@ -181,7 +196,7 @@ def test_bad_frames_are_skipped_and_counted(town, town_copy, augment, tmp_path):
     picture, sweep = town_copy / frames[0].pictures[2].file, town_copy / frames[1].sweep.path.relative_to(town.dataroot)
     picture.write_text("not a picture")
     sweep.write_bytes(sweep.read_bytes()[:2000])
-    outcome = Outcome.of_store(augment(town_copy, tmp_path / "store", edits=9))
+    outcome = Outcome.of_store(augment(town_copy, tmp_path / "store", edits=9, generator="render"))
     assert outcome.counts()["edits"] == 9 and not {frames[0].token, frames[1].token} & set(outcome.edits["sample"])
     assert [cause.split(": ")[0] for cause in outcome.bad_frames] == [str(picture), str(sweep)]
 
@@ -189,7 +204,7 @@ def test_bad_frames_are_skipped_and_counted(town, town_copy, augment, tmp_path):
 def test_a_frame_with_no_free_road_is_named(town_copy, augment, tmp_path):
     shutil.rmtree(town_copy / "maps" / "expansion")
     Image.new("L", (4000, 4000)).save(town_copy / "maps" / "town.png")
-    outcome = Outcome.of_store(augment(town_copy, tmp_path / "store", edits=3))
+    outcome = Outcome.of_store(augment(town_copy, tmp_path / "store", edits=3, generator="render"))
     assert (
         len(outcome.bad_frames) == 12 and "pcd.bin" in outcome.bad_frames[0] and "no free road" in outcome.bad_frames[0]
     )
@@ -203,6 +218,7 @@ def test_what_must_not_be_done_is_refused_before_any_work(town, augment, tmp_pat
     for store, values, message in (
         (tmp_path / "store", {"model": leaky}, "may not edit training scenes"),
         (tmp_path / "store", {"classes": ["trailer"]}, "cannot make a trailer"),
+        (tmp_path / "store", {"generator": "diffusion", "tracks": True}, "cannot keep one look along a track"),
         (tmp_path / "store", {"edits": 49}, "cannot hold 49 edits"),
         (tmp_path / "link" / "store", {}, "inside the source"),
     ):

@@ -12,7 +12,7 @@ from boxplace.datasets.ground import Ground
 from boxplace.datasets.kitti.files import read_calibration, read_labels
 from boxplace.datasets.opening import open_dataset
 from boxplace.errors import BoxplaceError
-from boxplace.export.nuscenes import export_nuscenes
+from boxplace.export.exporting import export
 from boxplace.geometry.cameras import Camera
 
 P2 = np.array([[700, 0, 600, 45], [0, 700, 180, 0.2], [0, 0, 1, 0.003]])
@@ -71,11 +71,11 @@ def test_kitti_is_a_source_and_its_lists_are_kept(outside, augment, tmp_path):
     (source / "ImageSets").mkdir()
     held_out = sorted(path.stem for path in source.glob("training/label_2/*.txt"))[::2]
     (source / "ImageSets" / "val.txt").write_text("\n".join(held_out))
-    store = augment(source, tmp_path / "store", model=None, edits=4)
+    store = augment(source, tmp_path / "store", generator="render", edits=4)
     samples = {sample for key in store.provenance.shards for sample in store.table(key, "edits")["sample"]}
     assert validate_store(store.path) == 4 and not samples & set(held_out)
-    with pytest.raises(BoxplaceError, match="cannot be exported yet"):
-        export_nuscenes(store.path, tmp_path / "out")
+    export(store.path, tmp_path / "out")
+    assert (tmp_path / "out" / "ImageSets" / "val.txt").read_text().split() == held_out
 
 
 def test_lists_count_from_inside_training_too_and_a_bad_file_costs_only_its_frame(tmp_path):

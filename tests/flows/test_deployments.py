@@ -14,7 +14,6 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from boxplace.models.card import TOWN_MODEL
 from boxplace.store.store import Store
 
 
@@ -71,14 +70,13 @@ def test_real_data_gives_the_same_annotations_by_command_and_by_deployment(
     folder, one_frame = services["cwd"], outside / "data" / "nuscenes-1frame"
     deploy("prepare-nuscenes", dataroot=one_frame)
     deploy("train-model", dataroot=one_frame, model="model", steps=10)
-    cli("augment", real.dataroot, "store", "--model", "model", "--edits", 12, "--workers", 2, **services)
+    cli("augment", real.dataroot, "store", "--edits", 12, "--workers", 2, **services)
     cli("export", "store", "out", **services)
     check_export(real.dataroot, folder / "out", 12)
     deploy(
         "augment-nuscenes",
         dataroot=real.dataroot,
         store="again",
-        model="model",
         edits=12,
         workers=2,
         export="out-again",
@@ -98,6 +96,6 @@ def test_a_failed_suite_fails_the_run_and_nothing_is_exported(town, store, deplo
     shard = spoilt.read("default/0")
     shutil.rmtree(spoilt.path / "shards" / "default" / "0")
     spoilt.commit("default/0", replace(shard, annotations=shard.annotations.assign(height_m=50.0)))
-    values = {"dataroot": town.dataroot, "store": "spoilt", "model": TOWN_MODEL, "edits": 40, "headings": "uniform"}
+    values = {"dataroot": town.dataroot, "store": "spoilt", "edits": 40, "headings": "uniform"}
     deploy("augment-nuscenes", fails=True, export="blocked", **values)
     assert "height_m fails" in spoilt.verdict()[0] and not (services["cwd"] / "blocked").exists()

@@ -62,7 +62,7 @@ def test_a_gltf_file_faces_its_label_and_keeps_its_proportions(meshes, town, aug
     )
     red, green, blue = np.moveaxis(drawing.colour * (drawing.alpha > 0.9)[..., None], -1, 0)
     assert np.nonzero(green > red + 40)[1].mean() < 250 < np.nonzero(blue > red + 40)[1].mean()  # It faces left.
-    edits = Outcome.of_store(augment(town.dataroot, tmp_path / "store", model=None, meshes=meshes, edits=3)).edits
+    edits = Outcome.of_store(augment(town.dataroot, tmp_path / "store", meshes=meshes, edits=3)).edits
     assert list(edits["look"]) == ["Car/van.glb"] * 3 and list(edits["width_m"] / edits["length_m"]) == pytest.approx(
         [0.4] * 3
     )
@@ -94,7 +94,7 @@ def test_repainting_changes_the_colours_and_keeps_the_silhouette(town, augment, 
     unet = UNet2DConditionModel.from_pretrained(base / "unet")
     ControlNetModel.from_unet(unet, conditioning_embedding_out_channels=(8, 16)).save_pretrained(tmp_path / "depth")
     values = {"repaint": True, "repaint_base": str(base), "repaint_controlnet": str(tmp_path / "depth")}
-    edit = Outcome.of_store(augment(town.dataroot, tmp_path / "store", model=None, edits=1, **values)).edits.iloc[0]
+    edit = Outcome.of_store(augment(town.dataroot, tmp_path / "store", edits=1, **values)).edits.iloc[0]
     pose = (town.dataroot, edit["sample"], edit.x_m, edit.y_m, edit.yaw_deg, edit.vehicle_class)
     repainted, plain = edit_picture(*pose, **values), edit_picture(*pose, generator="render")
     changed = np.abs(np.asarray(repainted.picture, int) - plain.picture).max(2) > 10

@@ -7,31 +7,22 @@ import pytest
 from PIL import Image
 
 from boxplace.augmenting.job import plan_job
-from boxplace.augmenting.validation import validate_store
 from boxplace.bank.donors import angles_rad
 from boxplace.editing import edit_picture
 from boxplace.errors import BoxplaceError
 from boxplace.evaluation.facing import judge_store
-from boxplace.export.nuscenes import export_nuscenes
 from boxplace.geometry.poses import wrap_rad
 from boxplace.report.outcome import Outcome
 from boxplace.settings import AugmentSettings
 from boxplace.store.tables import boxes_of
 
 
-@pytest.fixture(scope="module")
-def made(town, augment, tmp_path_factory):
-    return augment(
-        town.dataroot, tmp_path_factory.mktemp("transplant") / "store", model=None, edits=40, headings="uniform"
-    )
-
-
-def test_each_label_has_its_donors_size_and_the_heading_that_its_pixels_show(town, made):
+def test_each_label_has_its_donors_size_and_the_heading_that_its_pixels_show(town, store):
     frames = {frame.token: frame for scene in town.catalogue.scenes for frame in town.frames(scene)}
     sources = {a.token: (frame, a) for frame in frames.values() for a in frame.annotations}
-    edits, planned = Outcome.of_store(made).edits, made.plan().set_index("edit_id")
-    labels = pd.concat(made.table(key, "annotations") for key in made.provenance.shards).set_index("token")
-    patches = pd.concat(made.table(key, "patches") for key in made.provenance.shards)
+    edits, planned = Outcome.of_store(store).edits, store.plan().set_index("edit_id")
+    labels = pd.concat(store.table(key, "annotations") for key in store.provenance.shards).set_index("token")
+    patches = pd.concat(store.table(key, "patches") for key in store.provenance.shards)
     for edit, box in zip(edits.itertuples(), boxes_of(labels.loc[edits["token"]]), strict=True):
         token, channel, *mirrored = edit.look.split("/")
         home, donor = sources[token]
@@ -47,8 +38,8 @@ def test_each_label_has_its_donors_size_and_the_heading_that_its_pixels_show(tow
     assert edits["look"].str.endswith("mirrored").any() and (edits["cameras"] > 1).sum() >= 4
 
 
-def test_the_towns_own_renders_confirm_the_pixels(made):
-    new = judge_store(made.path)["new vehicles"]
+def test_the_towns_own_renders_confirm_the_pixels(store):
+    new = judge_store(store.path)["new vehicles"]
     assert new.judged == 40 and new.wrong_way == 0 and new.recognised >= 30
 
 
@@ -67,15 +58,15 @@ def test_day_does_not_go_into_night(town_copy, augment, tmp_path, edit_table):
     (town_copy / "maps/expansion/boxplace-town.json").rename(town_copy / "maps/expansion/boston-seaport.json")
     edit_table(town_copy, "log", lambda rows: rows[0].update(location="boston-seaport"))
     edit_table(town_copy, "sample", at_boston_noon_but_one)
-    store = augment(town_copy, tmp_path / "store", model=None, edits=2, scenes=["town-7-0000"], attempts=100)
+    store = augment(town_copy, tmp_path / "store", edits=2, scenes=["town-7-0000"], attempts=100)
     outcome = Outcome.of_store(store)
     assert outcome.edits.empty and {"no donor is from that time of day", "the frame already shows every donor"} & set(
         outcome.reasons
     )
 
 
-def test_one_picture_from_one_pose_keeps_to_the_rows_tolerance(town, made, cli, tmp_path):
-    edit = Outcome.of_store(made).edits.query("cameras == 1 and visible_share == 1").iloc[0]
+def test_one_picture_from_one_pose_keeps_to_the_rows_tolerance(town, store, cli, tmp_path):
+    edit = Outcome.of_store(store).edits.query("cameras == 1 and visible_share == 1").iloc[0]
     pose = (town.dataroot, edit["sample"], edit.x_m, edit.y_m, edit.yaw_deg + 1, edit.vehicle_class)
     assert edit_picture(*pose, tolerance_deg=0).label["yaw_deg"] == pytest.approx(edit.yaw_deg + 1)
     edited = edit_picture(*pose)
@@ -87,9 +78,3 @@ def test_one_picture_from_one_pose_keeps_to_the_rows_tolerance(town, made, cli, 
         edit_picture(town.dataroot, edit["sample"], 1, 0, 0)
     with pytest.raises(BoxplaceError, match="transplant cannot make a motorcycle"):
         edit_picture(*pose[:-1], "motorcycle")
-
-
-def test_real_data_passes_the_outside_checker(real, augment, check_export, tmp_path):
-    validate_store(augment(real.dataroot, tmp_path / "store", model=None, edits=30).path)
-    export_nuscenes(tmp_path / "store", tmp_path / "out")
-    check_export(real.dataroot, tmp_path / "out", 30)

@@ -7,7 +7,7 @@ import zarr
 
 from boxplace.augmenting.validation import validate_store
 from boxplace.errors import BoxplaceError
-from boxplace.export.nuscenes import export_nuscenes
+from boxplace.export.exporting import export
 from boxplace.store.store import Store
 
 KEY = "default/1"
@@ -62,7 +62,8 @@ def test_a_lost_or_damaged_chunk_is_found(copy, damage):
         ("length_m", 29.0, "overlap_m2"),
         ("qx", 0.3, "tilt"),
         ("visibility", 0, "visibility"),
-        ("lidar_points", 12, "lidar_points"),
+        ("lidar_points", 0, "uncounted_returns"),
+        ("world_z_m", 3.0, "stray_returns"),
         ("attribute", "", "attribute"),
         ("token", "a" * 32, "token_uses"),
         ("edit_id", "another", "visible_px"),
@@ -75,9 +76,9 @@ def test_a_false_label_fails_the_gate_and_blocks_the_export(copy, tmp_path, colu
     shutil.rmtree(copy.path / "shards" / KEY)
     copy.commit(KEY, replace(shard, annotations=annotations))
     with pytest.raises(BoxplaceError, match="has not been validated"):
-        export_nuscenes(copy.path, tmp_path / "out")
+        export(copy.path, tmp_path / "out")
     with pytest.raises(BoxplaceError, match=f"failed validation.*{named} fails"):
         validate_store(copy.path)
     with pytest.raises(BoxplaceError, match="failed validation"):
-        export_nuscenes(copy.path, tmp_path / "out")
+        export(copy.path, tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -17,6 +17,7 @@ from boxplace.preparing.scene_cache import read_rows
 
 MAX_ENLARGEMENT = 1.3
 MAX_AZIMUTH_ERROR_RAD = math.radians(3)  # Between a label's heading and the one that its pixels show.
+MAX_PASSING_ERROR_RAD = math.radians(5)  # In a track's other frames. A vehicle's views lie at least so far apart.
 MAX_ELEVATION_ERROR_RAD = math.radians(3.5)
 # A vehicle's near end looks larger than its far end by its depth over its distance; that may change by so much.
 MAX_PERSPECTIVE_CHANGE = 0.25
@@ -35,8 +36,6 @@ class Bank:
         self.instance, self.vehicle_class, self.category = map(column, ("instance", "vehicle_class", "category"))
         self.scene, self.night, self.px_per_m, self.road = map(column, ("scene", "night", "px_per_m", "road"))
         self.size_lwh_m, camera_m = column("size_lwh_m").reshape(-1, 3), column("camera_m").reshape(-1, 3)
-        _, places, counts = np.unique(self.instance, return_inverse=True, return_counts=True)
-        self.views = counts[places]  # Of each entry's vehicle.
         self.side = np.repeat([1, -1], len(self.table))
         azimuth_rad, self.elevation_rad = angles_rad(camera_m)
         self.azimuth_rad, self.sun_azimuth_rad = self.side * azimuth_rad, self.side * column("sun_azimuth_rad")
@@ -73,12 +72,20 @@ def match(bank: Bank, edit: Edit, max_turn_rad: float) -> Match:
     turn_rad = np.clip(errors_rad.mean(0), -max_turn_rad, max_turn_rad)
     perspective = bank.depth_m * np.abs(1 / bank.range_m - 1 / np.linalg.norm(cameras_m[0]))
     right_angle = (
-        (np.abs(errors_rad - turn_rad) <= MAX_AZIMUTH_ERROR_RAD).all(0)
+        (np.abs(errors_rad - turn_rad) <= (MAX_AZIMUTH_ERROR_RAD if edit.is_anchor else MAX_PASSING_ERROR_RAD)).all(0)
         & (np.abs(elevations_rad - bank.elevation_rad) <= MAX_ELEVATION_ERROR_RAD).all(0)
         & (perspective <= MAX_PERSPECTIVE_CHANGE)
     )
     scale = max(px_per_m(view.camera, edit.box) for view in edit.views)
     return Match(turn_rad, right_angle, scale <= MAX_ENLARGEMENT * bank.px_per_m)
+
+
+def covers(bank: Bank, entry: int, edit: Edit, turn_rad: float) -> bool:
+    """Whether the entry's vehicle was seen from all the directions of the edit's track."""
+    errors_rad = (
+        angles_rad(edit.viewpoints_m)[0][:, None] - turn_rad - bank.azimuth_rad[bank.instance == bank.instance[entry]]
+    )
+    return bool((np.abs(wrap_rad(errors_rad)) <= MAX_PASSING_ERROR_RAD).any(1).all())
 
 
 def of_kind(bank: Bank, edit: Edit) -> Mask:

@@ -11,6 +11,7 @@ CELL_M = 0.75
 REACHES_M = (3.0, 6.0)  # Far away the lidar's rings lie metres apart.
 MIN_SUPPORT = 5
 TOLERANCE_M = 0.12
+_UPRIGHT_M = (0.25, 2.0)  # Higher returns over a cell are branches and roofs.
 _CREST_M = 0.3  # How far above the ego vehicle's wheels the ground's plane may pass.
 _LEVEL_PRIOR = 0.5  # One ring of returns leaves the slope across it open.
 _FEET_LEVEL_PRIOR = 10.0  # A few boxes leave it more so.
@@ -27,7 +28,10 @@ class Ground:
         self._frame = frame
         ordered_m = frame.loose_points_m[np.argsort(frame.loose_points_m[:, 2], kind="stable")]
         cells = np.floor(ordered_m[:, :2] / CELL_M).astype(np.int64) @ [1 << 32, 1]
-        lowest_m = ordered_m[np.unique(cells, return_index=True)[1]]
+        _, firsts, cells = np.unique(cells, return_index=True, return_inverse=True)
+        # The lowest return on a wall or a bush can be well above its foot.
+        above_m = ordered_m[:, 2] - ordered_m[firsts[cells], 2]
+        lowest_m = ordered_m[np.delete(firsts, cells[(above_m > _UPRIGHT_M[0]) & (above_m < _UPRIGHT_M[1])])]
         # A box that the lidar never hit was placed by eye.
         feet_m = [annotation.box.bottom_m for annotation in frame.annotations if annotation.lidar_points]
         self.support_m = np.vstack([lowest_m, *feet_m])

@@ -95,6 +95,8 @@ class Edit:
     look: Look = Look()
     is_anchor: bool = True  # The frame that it was placed in, where it must show well.
     velocity_m_s: Floats = field(default_factory=lambda: np.zeros(3))
+    # For casting: about where the cameras will be along its track, in the box's frame.
+    viewpoints_m: Floats = field(default_factory=lambda: np.zeros((0, 3)))
 
 
 Track = tuple[Edit, ...]  # One vehicle in each of its frames, the anchor first. It is kept or dropped whole.

@@ -4,13 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from boxplace.arrays import Floats, Ints
 from boxplace.bank.carrying import carry
 from boxplace.bank.donors import angles_rad
-from boxplace.bank.matching import Bank, match, of_kind
+from boxplace.bank.matching import Bank, covers, match, of_kind
 from boxplace.blending.blend import Blend, Sprite, blended
 from boxplace.blending.ground_samples import ground_view
 from boxplace.blending.light import Light
@@ -20,6 +21,7 @@ from boxplace.edits.types import Declined, Edit, Layer, Look
 from boxplace.meshes.standins import stand_in
 
 MAX_LIGHT_RATIO = 1.8  # Between the ground around the donor and that around the spot.
+_NO_COVER = "no one donor is seen from all the angles of its track"
 _TRIED_DONORS = 3
 # What one earlier use of a vehicle in the scene costs, against a misfit of the light or the angle of 1.
 _USE_COST = 0.15
@@ -50,10 +52,10 @@ class Transplant:
         uses = Counter(other.look.instance for other in placed)
         costs = misfit[entries] + self._sun_misfit(edit, entries) + np.abs(fit.turn_rad[entries])
         costs += _USE_COST * np.array([uses[name] for name in bank.instance[entries]])
-        costs -= np.log(bank.views[entries]) * (edit.slot.lasts or bool(edit.slot.target))  # A track needs many.
         costs += np.random.default_rng(edit.seed).uniform(0, _USE_COST, len(entries))
-        failure = Declined("no donor at that angle is in like light")
-        for entry in entries[np.argsort(costs, kind="stable")][:_TRIED_DONORS].tolist():
+        failure = Declined(_NO_COVER if len(entries) else "no donor at that angle is in like light")
+        ranked = entries[np.argsort(costs, kind="stable")].tolist()
+        for entry in islice((n for n in ranked if covers(bank, n, edit, fit.turn_rad[n])), _TRIED_DONORS):
             try:
                 return self._with_donor(refit(bank.size_lwh_m[entry], float(fit.turn_rad[entry])), entry)
             except Declined as declined:
@@ -88,7 +90,7 @@ class Transplant:
         fit = match(self.bank, edit, 0)
         entries = np.flatnonzero((self.bank.instance == edit.look.instance) & fit.right_angle & fit.large_enough)
         if not len(entries):
-            raise Declined("no one donor is seen from all the angles of its track")
+            raise Declined(_NO_COVER)
         # The anchor's own view if it fits, or else one from the same side.
         entry = min(
             entries.tolist(),

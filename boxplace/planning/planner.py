@@ -21,7 +21,7 @@ from boxplace.meshes.standins import likely_silhouette
 from boxplace.planning.courses import Course, footing, instead_of, through
 from boxplace.planning.site import Site
 from boxplace.planning.sizes import Fleet
-from boxplace.planning.tracks import Tracker
+from boxplace.planning.tracks import TRACK_RANGE_M, Tracker
 from boxplace.planning.traffic import Traffic
 from boxplace.settings import TWO_WHEELERS, AugmentSettings
 
@@ -110,7 +110,18 @@ class Planner:
         size_lwh_m = np.array(
             [given or drawn for given, drawn in zip(slot.size_lwh_m, specimen.size_lwh_m, strict=True)]
         )
-        return self._stand(slot, spot, size_lwh_m, specimen.category, int(rng.integers(2**62)))
+        edit = self._stand(slot, spot, size_lwh_m, specimen.category, int(rng.integers(2**62)))
+        seen = (
+            (frame, pose) for frame, pose in self._course(edit).items() if frame is not edit.frame and frame.pictures
+        )
+        places_m = [
+            pose.inverse().apply(
+                max(frame.pictures, key=lambda p: p.camera.depth_m(pose.translation_m)).camera.position_m
+            )
+            for frame, pose in seen
+        ]
+        near_m = [place_m for place_m in places_m if slot.target or np.hypot(*place_m[:2]) < TRACK_RANGE_M - 2]
+        return replace(edit, viewpoints_m=np.reshape(near_m, (-1, 3)))
 
     def refit(self, edit: Edit, spot: Spot, size_lwh_m: Floats, turn_rad: float) -> Edit:
         turned = replace(spot, yaw_deg=spot.yaw_deg + math.degrees(turn_rad))

@@ -32,7 +32,7 @@ _POINTS = 3
 
 
 def hidden_by(masks: PictureMasks, box: Box, view: View, is_strict: bool = True) -> Mask:
-    """Over the whole picture. Where the segmenter fails, it raises Declined if strict, or else goes by lidar and box."""
+    """Over the whole picture. Where the segmenter fails, strict raises Declined; else lidar and box decide."""
     hidden = masks.in_front(view, view.camera.window)
     if not is_strict:
         window = Window.around(view.outline) & view.camera.window

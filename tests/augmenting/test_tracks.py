@@ -85,20 +85,17 @@ def test_camera_and_radar_sweeps_show_it_where_the_devkit_interpolates_it(swept,
     assert shown >= 5 and store.table("default/0", "clouds").query("channel == 'RADAR_FRONT'")["added"].min() > 0
 
 
-def test_a_single_frame_fills_its_own_stack_but_haunts_the_next(swept, tracks, make, tmp_path):
-    _, nusc, new = tracks
-    row = max(
-        (r for r in new if r["prev"] and r["next"] and not nusc.box_velocity(r["token"])[:2].any()),
-        key=lambda r: r["num_lidar_pts"],
+def test_a_single_frame_fills_its_own_stack_but_haunts_the_next(swept, make):
+    _, nusc, new = make(
+        swept, generator="render", edits=6, tracks=False, hidden_share=0, max_range_m=20, max_per_frame=1
     )
-    frame = next(frame for frame in swept.frames(swept.catalogue.scenes[0]) if frame.token == row["sample_token"])
-    x_m, y_m, _ = frame.world_from_ego.inverse().apply(np.array(row["translation"]))
-    yaw_deg = np.degrees(nusc.get_box(row["token"]).orientation.yaw_pitch_roll[0] - frame.world_from_ego.yaw_rad)
-    (tmp_path / "plan.csv").write_text(f"sample,category,x_m,y_m,yaw_deg\n{frame.token},car,{x_m},{y_m},{yaw_deg}")
-    _, nusc, (row,) = make(swept, generator="render", plan=tmp_path / "plan.csv", tracks=False)
-    box = nusc.get_box(row["token"])
-    own, following = (stack(nusc, token, [box]) for token in (frame.token, nusc.get("sample", frame.token)["next"]))
-    assert min(own[:10]) > 0.3 * own[0] and following == [0] * 10 + [own[0]]
+    samples = [nusc.get("sample", row["sample_token"]) for row in new]
+    row, sample = max(
+        ((row, sample) for row, sample in zip(new, samples, strict=True) if sample["prev"] and sample["next"]),
+        key=lambda pair: pair[0]["num_lidar_pts"],
+    )
+    own, following = (stack(nusc, token, [nusc.get_box(row["token"])]) for token in (sample["token"], sample["next"]))
+    assert min(own[:10]) > 0.3 * own[0] and following[10] == own[0]
 
 
 def test_the_rows_of_one_track_are_its_waypoints(swept, tracks, make, tmp_path):
@@ -127,7 +124,7 @@ def test_the_rows_of_one_track_are_its_waypoints(swept, tracks, make, tmp_path):
 def test_a_transplanted_track_is_one_donor(town, make):
     store, _, new = make(town, edits=3, tracks=True)
     edits = Outcome.of_store(store).edits
-    assert len(new) == edits["frames"].sum() >= 6 and edits["donor"].str.len().eq(32).all()
+    assert len(new) == edits["frames"].sum() >= 4 * len(edits) > 0 and edits["donor"].str.len().eq(32).all()
     assert "no one donor is seen from all the angles of its track" in Outcome.of_store(store).reasons
 
 

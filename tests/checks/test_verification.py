@@ -57,9 +57,11 @@ def test_posts_and_walls_in_front_keep_their_pixels_by_lidar_and_the_segmenter(t
     )
     rows = ["sample,category,x_m,y_m,yaw_deg"]
     for frame in (frame for scene in town.catalogue.scenes for frame in town.frames(scene)):
-        near_m = [xy_m for xy_m in frame.world_from_ego.inverse().apply(posts_m)[:, :2] if 7 < np.hypot(*xy_m) < 20]
+        near_m = [xy_m for xy_m in frame.world_from_ego.inverse().apply(posts_m)[:, :2] if 7 < np.hypot(*xy_m) < 24]
         rows += [
-            f"{frame.token},car,{1.4 * x_m},{1.4 * y_m},{np.degrees(np.arctan2(y_m, x_m)) + 90}" for x_m, y_m in near_m
+            f"{frame.token},car,{far * x_m},{far * y_m},{np.degrees(np.arctan2(y_m, x_m)) + 90}"
+            for x_m, y_m in near_m
+            for far in (1.25, 1.5, 1.9)
         ]
     (tmp_path / "plan.csv").write_text("\n".join(rows))
     counts = measure_occlusion(

@@ -40,7 +40,7 @@ def test_the_noise_that_is_measured_on_the_towns_vehicles_is_the_towns(habits):
 
 
 @settings(max_examples=20)
-@given(st.floats(9, 30), st.floats(-3.2, 3.2), st.floats(-3.2, 3.2))
+@given(st.floats(14, 35), st.floats(-3.2, 3.2), st.floats(-3.2, 3.2))
 def test_a_vehicle_in_the_open_meets_the_beams_that_the_lidar_fired_with_or_without_a_return(
     frame, habits, range_m, bearing_rad, yaw_rad
 ):

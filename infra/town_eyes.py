@@ -25,7 +25,7 @@ def examples(town: Path) -> tuple[Floats, Floats]:
             target = cv2.resize(np.dstack([own.on, own.along]), GRID, interpolation=cv2.INTER_AREA)
             crops.append(on_grid(own.crop, TOWN_PATCH_PX))
             targets.append(target)
-            if empty and len(crops) % 3 == 0:
+            if len(crops) % 3 == 0:
                 crops.append(on_grid(empty.crop, TOWN_PATCH_PX))
                 targets.append(0 * target)
     return np.stack(crops), np.stack(targets)

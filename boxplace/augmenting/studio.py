@@ -16,7 +16,7 @@ from boxplace.edits.views import View, is_behind
 from boxplace.geometry.windows import Window
 from boxplace.labels.sensing import Sensing
 from boxplace.preparing.masks import PictureMasks
-from boxplace.preparing.occluders import hidden_by
+from boxplace.preparing.occluders import check_thin_things, hidden_by
 from boxplace.progress import Stopwatch
 
 MAX_DOUBTFUL_SHARE = 0.15  # Of a track's other frames: the checks err on some, and all show one look.
@@ -55,6 +55,8 @@ class Studio:
         for view in edit.views:
             masks = self._masks(edit.frame, view.channel)
             hidden = hidden_by(masks, edit.box, view, is_strict=edit.is_anchor)
+            if edit.is_anchor:
+                check_thin_things(self.sensing.timeline.passing_m(edit.frame), edit, view, hidden)
             requests.append(self._with_others(PaintRequest(edit, view, masks.pixels, hidden)))
         return requests
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 import shapely
 
@@ -54,10 +55,8 @@ def glance(picture: Pixels, camera: Camera, vehicle_class: str, box: Box, hidden
     return Glance(window, window.cut(picture), on.astype(np.float32), (along * on).astype(np.float32))
 
 
-def real_glances(
-    frames: Sequence[Frame], min_height_rad: float
-) -> Iterator[list[tuple[Annotation, Glance, Glance | None]]]:
-    """Per frame: each vehicle that shows from a new angle, and a like crop beside it that holds no vehicle."""
+def real_glances(frames: Sequence[Frame], min_height_rad: float) -> Iterator[list[tuple[Annotation, Glance, Glance]]]:
+    """Per frame: each vehicle that shows from a new angle, and a like crop that holds no vehicle."""
     seen, rng = set(), np.random.default_rng(0)
     for frame in frames:
         found = []
@@ -86,12 +85,25 @@ def real_glances(
                 pixels, hidden = picture.read() if pixels is None else pixels, camera.window.fill(*nearer)
                 if own := glance(pixels, camera, name, box, hidden):
                     seen.add(key)
-                    found.append((annotation, own, _empty_beside(own, pixels, sightlines, rng)))
+                    found.append((annotation, own, _empty_beside(own, pixels, sightlines, rng) or _smudged(own, rng)))
         yield found
 
 
+def _smudged(own: Glance, rng: np.random.Generator) -> Glance:
+    """With a blot of the vehicle's colours and rough shape in its place, as a weak generator paints."""
+    size_px, cells = own.crop.shape[1::-1], rng.integers(5, 20, 2)
+    blot = cv2.resize(own.crop, cells.tolist(), interpolation=cv2.INTER_AREA)
+    blot = np.take_along_axis(
+        blot, np.argsort(np.arange(cells[0]) + rng.normal(0, cells[0] / 4, cells[::-1]))[..., None], 1
+    )
+    on = cv2.resize(cv2.dilate(own.on, np.ones((5, 5))), size_px)[..., None]
+    return replace(
+        own, crop=(on * cv2.resize(blot, size_px, interpolation=cv2.INTER_CUBIC) + (1 - on) * own.crop).astype(np.uint8)
+    )
+
+
 def _empty_beside(own: Glance, pixels: Pixels, sightlines: Sightlines, rng: np.random.Generator) -> Glance | None:
-    for left in rng.integers(max(pixels.shape[1] - own.window.width, 1), size=4).tolist():
+    for left in rng.integers(max(pixels.shape[1] - own.window.width, 1), size=2).tolist():
         window = replace(own.window, left=left)
         if shapely.area(shapely.intersection(window.polygon, sightlines.outlines)).sum() < 0.1 * window.area_px:
             return replace(own, window=window, crop=window.cut(pixels))

@@ -20,7 +20,7 @@ from boxplace.errors import BoxplaceError
 from boxplace.preparing.scene_cache import ScenePart, cached_rows, read_rows
 from boxplace.town.layout import LOCATION
 
-POSE_FORMAT = 1
+POSE_FORMAT = 2
 MIN_VEHICLES = 10
 FOLDS = 8
 CAUGHT_SHARE = 0.98  # Of unseen real vehicles, labelled backwards, by the margin.
@@ -49,7 +49,7 @@ def study_poses(dataset: Dataset, scene: SceneEntry, advance: Callable[[int], No
         for found in real_glances(frames, _MIN_HEIGHT_RAD):
             yield [
                 dict(zip(("facing", "vehicle"), describe(own, for_town), strict=True))
-                | {"instance": annotation.instance, "empty": describe(empty, for_town)[1] if empty else None}
+                | {"instance": annotation.instance, "empty": describe(empty, for_town)[1]}
                 for annotation, own, empty in found
             ]
 
@@ -77,20 +77,23 @@ class PoseChecker:
         table = read_rows(files)
         table = table.take(np.arange(0, len(table), max(-(-len(table) // _MAX_VIEWS), 1)))
         instances = table["instance"].to_pylist()
-        empty = np.array(table["empty"].drop_null().to_pylist())
-        if len(set(instances)) < MIN_VEHICLES or not len(empty):
+        if len(set(instances)) < MIN_VEHICLES:
             raise BoxplaceError(
                 f"{dataset.dataroot}: shows {len(set(instances))} vehicles clearly, and checking a painted one's "
                 f"heading takes {MIN_VEHICLES}; try --generator render"
             )
-        facing, vehicle = (np.array(table[name].to_pylist()) for name in ("facing", "vehicle"))
+        facing, vehicle, empty = (np.array(table[name].to_pylist()) for name in ("facing", "vehicle", "empty"))
         folds = np.array([_fold(instance) for instance in instances])
         weights = np.array([_fit(facing[folds != fold], -facing[folds != fold])[:-1] for fold in range(FOLDS)])
         odds = (facing * weights[folds]).sum(1)
         margin = round(max(float(np.percentile(-odds, 100 * CAUGHT_SHARE)), MIN_MARGIN), 3)
+        presence = np.array([_fit(vehicle[folds != fold], empty[folds != fold]) for fold in range(FOLDS)])
+        # A painting must be as plainly a vehicle as nearly all unseen real ones are.
+        plainness = (vehicle * presence[folds, :-1]).sum(1) + presence[folds, -1]
+        presence[:, -1] -= max(np.percentile(plainness, 100 * (1 - CAUGHT_SHARE)), 0)
         figures = {"vehicles": len(set(instances)), "views": len(odds)}
         errors = {"heading_error": float((odds < 0).mean()), "unsure": float((odds < margin).mean())}
-        return cls(is_town(dataset), weights, _fit(vehicle, empty), margin, figures | errors)
+        return cls(is_town(dataset), weights, presence.mean(0), margin, figures | errors)
 
     def judge(self, glance: Glance, donor: str) -> tuple[float, float]:
         """The log odds that a vehicle is there, and that it faces ahead, by a model that has not seen the donor."""

@@ -59,6 +59,16 @@ class Timeline:
         way_m = later.world_from_ego.translation_m - earlier.world_from_ego.translation_m
         return np.asarray(way_m / ((later.time_s - earlier.time_s) or 1))
 
+    def passing_m(self, frame: Frame) -> Floats:
+        """The loose returns of the key frames around this one, in its world."""
+        place = self.keys.index(frame)
+        others = [
+            key for key in self.keys[max(place - 2, 0) : place + 3] if key is not frame and key.time_s and not key.fault
+        ]
+        return np.vstack(
+            [np.zeros((0, 3)), *(key.loose_points_m + np.array([0, 0, rise_m(key, frame)]) for key in others)]
+        )
+
     def annotations_at(self, time_s: float) -> tuple[Annotation, ...]:
         """Interpolated as the devkit does it. An object that only one of the two key frames has keeps that box."""
         earlier, later, share = self.around(time_s)

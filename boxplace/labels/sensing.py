@@ -23,7 +23,7 @@ MAX_BLANK_SHARE = 0.05  # Of a track's key frames in range, with no return: eval
 
 class Sensing:
     def __init__(self, timeline: Timeline, habits: Habits) -> None:
-        self._timeline, self._habits = timeline, habits
+        self.timeline, self._habits = timeline, habits
         self._surfaces: dict[str, Surface] = {}  # By edit.
         self._rays: dict[Frame, Rays] = {}  # Of key frames.
         self.scanning, self.sweeps = Stopwatch(), 0
@@ -50,7 +50,7 @@ class Sensing:
         """All of the frame's, changed or not."""
         if not paintings:
             return list(frame.clouds)
-        ego_m_s = self._timeline.ego_velocity_m_s(frame)
+        ego_m_s = self.timeline.ego_velocity_m_s(frame)
         vehicles = [(p.edit, p.visible_share if p.patches else 1.0) for p in paintings]
         clouds = [radar.changed(radar_change(radar, vehicles, ego_m_s, self._habits)) for radar in frame.radars]
         if frame.sweep:

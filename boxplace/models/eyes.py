@@ -22,7 +22,7 @@ _MEAN, _SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.flo
 
 
 def pretrained(kind: Any, name: str) -> Any:
-    from transformers import logging
+    from transformers.utils import logging
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()

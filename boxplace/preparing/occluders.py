@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import cv2
 import numpy as np
+from scipy.spatial import cKDTree
 
 from boxplace.arrays import Floats, Ints, Mask
 from boxplace.datasets.frames import Annotation, Frame
-from boxplace.edits.types import Declined
+from boxplace.edits.types import Declined, Edit
 from boxplace.edits.views import View, returns_in_front
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.windows import Window, dilated
@@ -60,6 +61,19 @@ def hidden_by(masks: PictureMasks, box: Box, view: View, is_strict: bool = True)
             feet = mask & _spread((spots[0][is_low], spots[1][is_low]), crop, 2 * _SPOT_RAD * focal_px)
             hidden[crop.slices()] |= mask | np.logical_or.accumulate(feet)
     return hidden
+
+
+def check_thin_things(passing_m: Floats, edit: Edit, view: View, hidden: Mask) -> None:
+    """A thin post can slip between all the rays of one sweep. `passing_m` are loose returns from the frames beside it."""
+    camera, points_m = view.camera, passing_m[returns_in_front(passing_m, edit.box.grown(-0.1), view.camera)]
+    window = Window.around(view.outline) & camera.window
+    covered = dilated(window.cut(hidden), 2 * _MISALIGNED_RAD * camera.intrinsic[0, 0])
+    shown = window.fill(likely_silhouette(edit.slot.vehicle_class, edit.box, camera)) & ~covered
+    rows, pixels = camera.pixels_in(points_m, window)
+    missed_m = points_m[rows[shown[pixels]]]
+    for column in cKDTree(missed_m[:, :2]).query_ball_point(missed_m[:, :2], _CELL_M / 2) if len(missed_m) else ():
+        if len(column) >= _POINTS and np.ptp(missed_m[column, 2]) > _CELL_M:
+            raise Declined("behind something that only other frames' lidar hit")
 
 
 def missed_occluders(

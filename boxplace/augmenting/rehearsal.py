@@ -43,11 +43,13 @@ def rehearse_shard(job: Job, shard: Shard, trial: bool, advance: Callable[[int],
     advance(len(edits))
     summary = ShardSummary(bad_frames=list(filler.planner.bad_frames.values()))
     pictures = {edit.frame.picture(view.channel).path for edit in everywhere for view in edit.views}
+    pictures |= {p.path for frame in stage.cleared.frames for p in frame.pictures if p.overlays}
     tables = make_table("edits", rows), make_table("rejects", stage.failed + filler.rejects())
     rehearsal = Rehearsal(*tables, summary, sum(path.stat().st_size for path in pictures))
     if not trial:
         return rehearsal
-    data = fill_shard(job, replace(shard, slots=tuple(edit.slot for edit in edits[:TRIAL_EDITS])))
+    tried = {row["edit_id"] for row in rows[:TRIAL_EDITS]}
+    data = fill_shard(job, replace(shard, slots=tuple(slot for slot in shard.slots if slot.edit_id in tried)))
     trial_bytes = len(zlib.compress(data.pixels.tobytes(), 1))
     return replace(rehearsal, trial_edits=len(data.edits), trial_s=data.summary.working_s, trial_bytes=trial_bytes)
 

@@ -165,4 +165,9 @@ class Frame:
                 cloud.read()
         except BadFrameError as error:
             return str(error)
-        return self.unreadable
+        return self.depth_from.fault if self.depth_from else self.unreadable
+
+    def forget(self) -> None:
+        """Frees the returns that were read."""
+        for name in ("points_m", "loose_points_m"):
+            vars(self).pop(name, None)

@@ -70,12 +70,27 @@ class Timeline:
         )
 
     def annotations_at(self, time_s: float) -> tuple[Annotation, ...]:
-        """Interpolated as the devkit does it. An object that only one of the two key frames has keeps that box."""
+        """Interpolated as the devkit does it. An object that only one of the two key frames has keeps its speed."""
         earlier, later, share = self.around(time_s)
-        found = {annotation.instance: annotation for annotation in earlier.annotations}
-        for new in later.annotations:
-            found[new.instance] = replace(new, box=found.get(new.instance, new).box.towards(new.box, share))
-        return tuple(found.values())
+        old, new = ({a.instance: a for a in frame.annotations} for frame in (earlier, later))
+        found = []
+        for instance, annotation in (old | new).items():
+            if instance in old and instance in new:
+                box = old[instance].box.towards(annotation.box, share)
+            else:
+                key = later if instance in new else earlier
+                box = annotation.box.moved(self.velocity_m_s(instance, key) * (time_s - key.time_s))
+            found.append(replace(annotation, box=box))
+        return tuple(found)
+
+    def velocity_m_s(self, instance: str, frame: Frame) -> Floats:
+        """Level, from the key frames around the frame's own."""
+        place = bisect_left(self._times_s, frame.time_s)
+        near = self.keys[max(place - 1, 0) : place + 2]
+        seen = [(key.time_s, a.box.centre_m) for key in near for a in key.annotations if a.instance == instance]
+        if not seen or seen[0][0] == seen[-1][0]:
+            return np.zeros(3)
+        return np.asarray((seen[-1][1] - seen[0][1]) * [1, 1, 0] / (seen[-1][0] - seen[0][0]))
 
     def _frame(self, reading: Reading) -> Frame:
         sensor = reading.sensor

@@ -13,6 +13,7 @@ from boxplace.geometry.cameras import Camera
 
 MIN_VIEW_PX = 4.0
 KERB_M = 0.3  # Returns lower than this are the ground or its kerbs.
+_RING_STEP_RAD = 0.023
 _FEW_RETURNS = 6  # Rays that pass on into the sky leave no return.
 
 
@@ -68,6 +69,9 @@ def returns_in_front(points_m: Floats, box: Box, camera: Camera) -> Ints:
 
 def veiled_share(frame: Frame, box: Box, camera: Camera) -> float:
     """How much of a box things without a label hide, going by the returns before and behind it."""
+    # A far box can lie between two rings, so look over two of their steps.
+    height_m = 2 * _RING_STEP_RAD * float(np.linalg.norm(box.centre_m - camera.position_m))
+    box = box.grown(0, 0, max(height_m - box.size_lwh_m[2], 0))
     in_front = len(returns_in_front(frame.loose_points_m, box, camera))
     return in_front / max(len(_towards(frame.points_m, box, camera)[0]), _FEW_RETURNS) if in_front else 0.0
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.spatial import cKDTree
 
 from boxplace.arrays import Floats
 from boxplace.datasets.clouds import are_returns
-from boxplace.datasets.frames import Frame
+from boxplace.datasets.frames import Annotation, Frame
 from boxplace.datasets.ground import Ground
 from boxplace.datasets.timeline import rise_m, shifts_m
 from boxplace.edits.views import KERB_M
@@ -27,6 +28,7 @@ class Surroundings:
         self.keys, self.instance = [key for key in keys if not key.fault], instance
         rises_m = np.cumsum([0, *(rise_m(*pair) for pair in pairwise(self.keys))])
         self._rises_m, self._times_s = rises_m, [key.time_s for key in self.keys]
+        self._labels = [(key, a) for key in self.keys for a in key.annotations if a.instance == instance]
         self._standing: dict[Frame, Floats] = {}
         self._grounds: dict[Frame, Ground] = {}
 
@@ -37,6 +39,18 @@ class Surroundings:
         """Takes a still point from one frame's world to the other's."""
         start_m, end_m = np.interp([start.time_s, end.time_s], self._times_s, self._rises_m)
         return np.array([0, 0, end_m - start_m])
+
+    def objects(self, key: Frame) -> tuple[Annotation, ...]:
+        """The frame's labels, and the vehicle even where it has none: it is often in sight before and after."""
+        if not self._labels or any(annotation.instance == self.instance for annotation in key.annotations):
+            return key.annotations
+        (nearest, label), *others = sorted(self._labels, key=lambda pair: abs(pair[0].time_s - key.time_s))[:2]
+        way_m = self.lift_m(nearest, key)
+        for other, also in others:
+            if self.instance not in shifts_m(nearest, other):
+                step_m = (also.box.centre_m - label.box.centre_m) * [1, 1, 0]
+                way_m = way_m + step_m * (key.time_s - nearest.time_s) / (other.time_s - nearest.time_s)
+        return (*key.annotations, replace(label, box=label.box.moved(way_m).grown(_CELL_M, KERB_M, KERB_M)))
 
     def still(self, key: Frame) -> set[str]:
         place = self.keys.index(key)
@@ -66,9 +80,9 @@ class Surroundings:
             floors_m = np.full(cells.max(initial=0) + 1, np.inf)
             np.minimum.at(floors_m, cells, points_m[:, 2])
             is_upright = np.isin(cells, cells[points_m[:, 2] > floors_m[cells] + KERB_M])
-            for annotation in key.annotations:
+            for annotation in self.objects(key):
                 inside = annotation.box.grown(0.3, 0.2, 0.3).rows_inside(points_m)
-                is_upright[inside] = annotation.instance in still and is_upright[inside]
+                is_upright[inside] &= annotation.instance in still
             self._standing[key] = np.column_stack([points_m, rows[:, 3]])[is_upright]
         return self._standing.get(key, np.zeros((0, 4)))
 
@@ -89,7 +103,7 @@ class Backdrop:
         """Directions are of unit length. Infinite above the horizon."""
         with np.errstate(divide="ignore"):
             range_m = (self._foot_m - self._origin_m) @ self._up / (directions @ self._up)
-        return np.where(range_m > 0, range_m, np.inf)
+        return np.where((range_m > 0) & (directions @ self._up < 0), range_m, np.inf)
 
     def standing_m(self, directions: Floats, within_deg: float) -> tuple[Floats, Floats]:
         """The range of the nearest still thing that was hit so close to each direction, and its intensity."""

@@ -4,11 +4,14 @@ import numpy as np
 
 from boxplace.datasets.clouds import BACKGROUND, Cloud, CloudChange
 from boxplace.datasets.frames import Annotation, Frame
+from boxplace.edits.views import KERB_M
 from boxplace.erasing.backdrop import Backdrop, Surroundings
 from boxplace.files import seeded
+from boxplace.geometry.boxes import Box
 from boxplace.labels.rays import Rays
 
-_BEYOND_M = 0.25  # Mirrors stand out of a box, and a moving vehicle lies off it.
+_BEYOND_M = 0.25  # Mirrors stand out of a box.
+_SCAN_S = 0.08  # A moving vehicle is scanned up to so long before or after its label's time.
 _ROAD_M = 0.06
 _PLANE_REACH_M = 15.0  # Behind the vehicle, beyond which the ground is not known.
 _WITHIN_DEG = 0.5
@@ -23,9 +26,10 @@ def erased_from_radar(radar: Cloud, target: Annotation, frame: Frame) -> Cloud:
     return radar.changed(CloudChange(np.flatnonzero(own)))
 
 
-def erased_from_lidar(sweep: Cloud, target: Annotation, frame: Frame, around: Surroundings) -> Cloud:
+def erased_from_lidar(sweep: Cloud, target: Annotation, frame: Frame, around: Surroundings, speed_m_s: float) -> Cloud:
     others = [annotation.box for annotation in frame.annotations if annotation is not target]
     rays, solid = Rays(sweep, others), target.box.grown(_BEYOND_M, 0.2, _BEYOND_M)
+    solid = Box(solid.world_from_box, solid.size_lwh_m + np.array([2 * _SCAN_S * speed_m_s, 0, 0]))
     backdrop = Backdrop(around, frame, target.box, rays.origin_m)
     chosen, directions = rays.towards(solid)
     free_m, ground_m, returned = (
@@ -54,7 +58,9 @@ def erased_from_lidar(sweep: Cloud, target: Annotation, frame: Frame, around: Su
     road = rays.source[rays.rows[chosen[returned & is_road]], 3]
     road = rng.choice(road if len(road) else np.percentile(rays.source[:, 3], [30]), len(directions))
     range_m = np.minimum(standing_m, ground_m) + rng.normal(0, _NOISE_M, len(directions))
-    found = np.isfinite(range_m)
+    found = np.isfinite(range_m) & (range_m > solid.entry(rays.origin_m, directions))
+    # A plane that was fitted to a bank would rise through the place where the vehicle stood.
+    found[found] = ~solid.grown(0, -0.2 - KERB_M / 2).contains(rays.origin_m + directions[found] * range_m[found, None])
     added = rays.returns(
         chosen[freed][found], range_m[found], np.where(standing_m < ground_m, intensities, road)[found]
     )

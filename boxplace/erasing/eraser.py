@@ -81,14 +81,18 @@ def erase(slot: Slot, timeline: Timeline, daylight: Daylight, is_drive: bool) ->
                 pictures[place] = replace(
                     picture, overlays=(*picture.overlays, (cleared.patch.window, cleared.patch.pixels))
                 )
+        speed_m_s = float(np.linalg.norm(timeline.velocity_m_s(slot.target, frame)))
         if not frame.next_key:
             erasure.annotations[frame.token] = target
         return replace(
             frame,
             pictures=tuple(pictures),
-            sweep=frame.sweep and erased_from_lidar(frame.sweep, target, frame, around),
+            sweep=frame.sweep and erased_from_lidar(frame.sweep, target, frame, around, speed_m_s),
             radars=tuple(erased_from_radar(radar, target, frame) for radar in frame.radars),
             annotations=tuple(annotation for annotation in frame.annotations if annotation is not target),
         )
 
-    return timeline.changed(without), erasure
+    cleared = timeline.changed(without)
+    for frame in timeline.frames:
+        frame.forget()
+    return cleared, erasure

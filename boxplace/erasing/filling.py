@@ -82,9 +82,10 @@ def _spread(values: Floats, known: Floats, reach_px: float) -> Floats:
     """The mean of the known values nearby, the nearest counting most."""
     shape = known.shape[::-1]
     shrink = min(8 / reach_px, 1)
-    known = known if values.ndim == 2 else np.dstack([known] * 3)
+    weights: Floats = known if values.ndim == 2 else np.dstack([known] * 3)
     small = [
-        cv2.resize(part, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA) for part in (values * known, known)
+        cv2.resize(part, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+        for part in (np.asarray(values * weights), weights)
     ]
     total, weight = (sum(cv2.GaussianBlur(part, (0, 0), sigma) / sigma for sigma in (1, 3, 8)) for part in small)
     return np.asarray(cv2.resize(np.where(weight > 1e-6, total / np.maximum(weight, 1e-6), 255).astype("f4"), shape))

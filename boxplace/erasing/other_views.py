@@ -124,7 +124,7 @@ class OtherViews:
 
     def _spoilers(self, key: Frame, camera: Camera, spared: set[str]) -> Iterator[shapely.Polygon]:
         """The labelled objects in the way and the vehicles' shadows, but for those that are to come out."""
-        for annotation in key.annotations:
+        for annotation in self._around.objects(key):
             box, length_m = annotation.box, annotation.box.size_lwh_m[0]
             if annotation.instance in spared or camera.depth_m(box.centre_m) < -length_m:
                 continue

@@ -12,7 +12,7 @@ from boxplace.blending.shadow import REACH_M, Shadow
 from boxplace.blending.sun import Sun
 from boxplace.datasets.frames import Annotation, Picture
 from boxplace.edits.types import SCORED_RANGE_M, Declined, Patch
-from boxplace.edits.views import View, in_front
+from boxplace.edits.views import View, in_front, veiled_share
 from boxplace.erasing.backdrop import Surroundings
 from boxplace.erasing.filling import SEARCH_PX, filled
 from boxplace.erasing.other_views import OtherViews, shape_of
@@ -25,6 +25,7 @@ from boxplace.preparing.occluders import hidden_by
 _RIM_M, _RIM_PX = 0.07, 3
 _SHADED = 0.12  # The share of the light lost.
 _PLAIN_PX_PER_M = 25
+_VEILED_SHARE = 0.9
 _LOST_SHARE = 0.5
 _MIN_SHOWN_SHARE = 0.3  # Of a vehicle whose label says that most of it shows.
 _TRUSTED_MASK_SHARE = 0.7  # Of the likely silhouette that nothing hides.
@@ -44,7 +45,7 @@ def erase_from_picture(
 ) -> Cleared | None:
     frame, camera, box = masks.frame, masks.picture.camera, target.box
     reach = camera.outline(box.floor(REACH_M)) | camera.outline(box.grown(0.3, 0, 0.2))
-    if reach.area < 1:
+    if reach.area < 1 or (target.visibility == 1 and veiled_share(frame, box, camera) > _VEILED_SHARE):
         return None
     # Tiles come from as far to either side again.
     near, scale = Window.around(reach, 2 * SEARCH_PX), px_per_m(camera, box)
@@ -82,12 +83,9 @@ def _body(masks: PictureMasks, target: Annotation, view: View, window: Window, s
     shape = shape_of(target, view.camera)
     mask = masks.mask(masks.frame.annotations.index(target), window)
     mask &= window.fill(view.camera.outline(target.box.grown(0.3, 0.2, 0.2)))
-    try:
-        hidden = window.cut(hidden_by(masks, target.box, view))
-    except Declined:  # A rough outline of a post would keep a piece of the vehicle.
-        hidden = masks.in_front(view, window) | (
-            window.cut(hidden_by(masks, target.box, view, is_strict=False)) & ~mask
-        )
+    hidden = window.cut(hidden_by(masks, target.box, view, is_strict=False))
+    if target.visibility != 1:  # The outline of a bush or a post can take in a piece of the vehicle, which would stay.
+        hidden = masks.in_front(view, window) | (hidden & ~dilated(mask, 2))
     # What stands in front reaches the ground, so an island within the vehicle is a mask's error.
     parts = cv2.connectedComponents(hidden.astype(np.uint8))[1]
     hidden &= np.isin(parts, parts[~window.fill(shape)])

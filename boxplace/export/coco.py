@@ -18,7 +18,7 @@ from boxplace.preparing.masks import PictureMasks
 from boxplace.store.shard import ShardData
 from boxplace.store.tables import Row
 
-MIN_SHOWN_SHARE = 0.1  # By the likely silhouettes of the labelled objects in front.
+MIN_SHOWN_SHARE = 0.1  # For a real object, by the likely silhouettes of those in front.
 MIN_AREA_PX = 16
 
 
@@ -67,7 +67,8 @@ def _shapes(
         shown = own - shapely.union_all(
             [shapely.Polygon(), *(likely_silhouette(a.vehicle_class, a.box, camera) for a in nearer)]
         )
-        if annotation.token not in painted and shown.area < max(MIN_SHOWN_SHARE * own.area, MIN_AREA_PX):
+        shown_px = painted[annotation.token].sum() if annotation.token in painted else shown.area
+        if shown_px < max(MIN_SHOWN_SHARE * own.area, MIN_AREA_PX):
             continue
         if boxes_only and own.area:
             left, top, right, bottom = np.round(np.add(own.bounds, 0.5), 1).tolist()

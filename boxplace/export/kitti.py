@@ -19,7 +19,6 @@ from boxplace.export.source import Edited
 from boxplace.geometry.poses import Pose
 from boxplace.progress import log
 
-SIDE_TABLE = "boxplace_edits.csv"
 _FOLDERS = ("image_2", "calib", "label_2", "velodyne", "planes")
 _OCCLUDED = {4: 0, 3: 1, 2: 1, 1: 2, 0: 3}  # By visibility.
 _OCCLUSION_FIELD = re.compile(r"^(\s*\S+\s+\S+\s+)\S+")
@@ -30,7 +29,8 @@ _MIN_OUTLINE_PX = 16
 
 
 def update_kitti(edited: Edited, draft: Path, copy: bool) -> None:
-    source, marks = edited.source.dataroot, list[tuple[str, int, str]]()
+    source = edited.source.dataroot
+    marks = kitti.read_marks(source)
     folder = find_folder(source) or source
     for number in edited.keys:
         shard = edited.shard(number)
@@ -40,8 +40,9 @@ def update_kitti(edited: Edited, draft: Path, copy: bool) -> None:
                 path = folder / "label_2" / f"{before.token}.txt"
                 lines, places = _updated_lines(path, before, shard.applied(before))
                 write_file(draft / path.relative_to(source), _text(lines))
-                marks += [(before.token, line, token) for token, line in places.items()]
-    _write_csv(draft / SIDE_TABLE, [("frame", "line", "token"), *marks])
+                marks = {key: token for key, token in marks.items() if key[0] != before.token}
+                marks |= {(before.token, line): token for token, line in places.items()}
+    _write_csv(draft / kitti.SIDE_TABLE, [("frame", "line", "token"), *((*key, token) for key, token in marks.items())])
     if (folder / "image_3").exists():
         log.warning("image_3 is left out: the right camera's pictures are not edited.")
     parts = {folder, source / "testing"}
@@ -52,18 +53,18 @@ def update_kitti(edited: Edited, draft: Path, copy: bool) -> None:
 
 
 def _updated_lines(path: Path, before: Frame, after: Frame) -> tuple[list[str], dict[str, int]]:
-    """And the line of each new annotation. Those go before the DontCare lines, which trainers expect last."""
+    """And the line of each synthetic one. New ones go before the DontCare lines, which trainers expect last."""
     old, now = ({a.number: a for a in frame.annotations if a.number} for frame in (before, after))
     lines = []
     for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
         if number in now and _OCCLUDED[now[number].visibility] != _OCCLUDED[old[number].visibility]:
             line = _OCCLUSION_FIELD.sub(rf"\g<1>{_OCCLUDED[now[number].visibility]}", line)
         if line.strip() and (number in now or number not in old):
-            lines.append(line)
-    place = next((n for n, line in enumerate(lines) if line.split()[0].lower() == "dontcare"), len(lines))
+            lines.append((line, now.get(number)))
+    place = next((n for n, (_, annotation) in enumerate(lines) if annotation is None), len(lines))
     new, rectified_from_world = [a for a in after.annotations if not a.number], kitti.WORLD_FROM_RECTIFIED.inverse()
-    lines[place:place] = [_line(a.category, a, after.pictures[0], rectified_from_world) for a in new]
-    return lines, {annotation.token: line for line, annotation in enumerate(new, place + 1)}
+    lines[place:place] = [(_line(a.category, a, after.pictures[0], rectified_from_world), a) for a in new]
+    return [line for line, _ in lines], {a.token: n for n, (_, a) in enumerate(lines, 1) if a and a.is_synthetic}
 
 
 def _line(kind: str, annotation: Annotation, picture: Picture, rectified_from_world: Pose) -> str:
@@ -89,7 +90,7 @@ def convert_to_kitti(edited: Edited, draft: Path, edited_only: bool) -> None:
     for split, names in lists.items():
         write_file(draft / "ImageSets" / f"{split}.txt", "".join(f"{name}\n" for name in names).encode())
     _write_csv(draft / "frames.csv", [("frame", "sample", "channel"), *origins])
-    _write_csv(draft / SIDE_TABLE, [("frame", "line", "token"), *marks])
+    _write_csv(draft / kitti.SIDE_TABLE, [("frame", "line", "token"), *marks])
 
 
 def _kind(annotation: Annotation) -> str:

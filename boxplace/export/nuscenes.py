@@ -23,10 +23,10 @@ def update_nuscenes(edited: Edited, draft: Path, copy: bool) -> None:
     changes, labels = TableChanges(source / version, edited.store.provenance.generator), PointLabels(source / version)
     progress, files = Progress("Export", len(edited.keys), "scenes"), set[str]()
     for number in edited.keys:
-        shard = edited.shard(number)
+        shard, samples = edited.shard(number), edited.source.catalogue.scenes[number].samples
         files |= write_edited(shard, source, draft)
-        labels.write(shard, draft)
-        changes.add(shard, edited.source.catalogue.scenes[number].samples)
+        labels.write(shard, samples, draft)
+        changes.add(shard, samples)
         progress.advance()
     changes.write(draft / version)
     versions = []

@@ -1,6 +1,8 @@
 """The lidarseg and panoptic labels of edited sweeps: the devkit wants one for each point."""
 
 import io
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -28,16 +30,18 @@ class _Indexed(t.Named):
 class PointLabels:
     def __init__(self, tables: Path) -> None:
         self._dataroot, self._files = tables.parent, dict[tuple[str, str], str]()  # By kind and sweep.
+        self._panoptic: dict[str, list[str]] = defaultdict(list)  # By sample.
         kinds = [kind for kind in ("lidarseg", "panoptic") if (tables / f"{kind}.json").exists()]
         if kinds:
-            sweeps = t.read_table(tables, "sample_data", t.File)
+            sweeps = t.read_table(tables, "sample_data", t.SampleData)
             self._classes = {row.name: row.index for row in t.read_table(tables, "category", _Indexed).values()}
         for kind in kinds:
             rows = t.read_table(tables, kind, _Labels)
             for row in rows.values():
                 self._files[kind, sweeps[row.sample_data_token].filename] = t.checked_file(row.filename, rows.path)
+                self._panoptic[sweeps[row.sample_data_token].sample_token] += [row.filename] * (kind == "panoptic")
 
-    def write(self, shard: ShardData, destination: Path) -> None:
+    def write(self, shard: ShardData, samples: Sequence[str], destination: Path) -> None:
         new = shard.annotations[shard.annotations["edit_id"] != ""]
         categories = dict(zip(new["edit_id"], new["category"], strict=True))
         for kind in ("lidarseg", "panoptic"):
@@ -51,7 +55,13 @@ class PointLabels:
                 continue
             labels = {name: self._classes[category] for name, category in categories.items()}
             if kind == "panoptic":  # From the top, since the scene's own count from the bottom.
-                labels = {name: (value + 1) * _INSTANCES - 1 - n for n, (name, value) in enumerate(labels.items())}
+                used = {
+                    int(value) % _INSTANCES
+                    for file in self._scene_files(samples)
+                    for value in np.unique(self._read(kind, file))
+                }
+                free = (number for number in range(_INSTANCES - 1, 0, -1) if number not in used)
+                labels = {name: value * _INSTANCES + next(free, 0) for name, value in labels.items()}
             for sweep, values in old.items():
                 values = self._edited(shard, sweep, values, labels, str(files[sweep]))
                 if kind == "panoptic":
@@ -59,6 +69,9 @@ class PointLabels:
                 write_file(
                     destination / str(files[sweep]), content.getvalue() if kind == "panoptic" else values.tobytes()
                 )
+
+    def _scene_files(self, samples: Sequence[str]) -> list[str]:
+        return [file for sample in samples for file in self._panoptic[sample] if (self._dataroot / file).exists()]
 
     def _read(self, kind: str, file: str) -> Ints:
         path = self._dataroot / file

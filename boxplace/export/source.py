@@ -58,6 +58,8 @@ class Edited:
     def frames(self, edited_only: bool) -> Iterator[tuple[SceneEntry, Frame, ShardData | None]]:
         """Each key frame of the source, with its edits in it. An unreadable one is named and left out."""
         scenes = [scene for scene in self.source.catalogue.scenes if scene.number in self.keys or not edited_only]
+        if edited_only and not any(len(self.store.table(key, "edits")) for key in self.keys.values()):
+            raise BoxplaceError(f"{self.store.path}: this variant has no edited frame")
         progress = Progress("Export", sum(len(scene.samples) for scene in scenes), "frames")
         for scene in scenes:
             shard = self.shard(scene.number) if scene.number in self.keys else None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from boxplace.datasets.clouds import Cloud
+from boxplace.datasets.clouds import Cloud, read_cloud
 from boxplace.datasets.frames import VISIBILITY_BOUNDS, Annotation, Frame, visibility_level
 from boxplace.edits.types import Painted, Slot
 from boxplace.edits.views import Sightlines, in_front
@@ -35,12 +35,20 @@ def new_annotation(painted: Painted, instance: str) -> Annotation:
 
 
 def recounted(annotations: Sequence[Annotation], clouds: Sequence[Cloud]) -> list[Annotation]:
-    """A sensor whose files are not there leaves its counts as they were."""
-    for name, is_radar in (("lidar_points", False), ("radar_points", True)):
-        if parts_m := [cloud.world_m(cloud.read()) for cloud in clouds if cloud.is_radar == is_radar]:
-            points_m = np.vstack(parts_m)
-            annotations = [replace(a, **{name: len(a.box.rows_inside(points_m))}) for a in annotations]  # type: ignore[arg-type]
-    return list(annotations)
+    """Radar counts change only by what the files that are there gained and lost."""
+    sweeps_m = [cloud.world_m(cloud.read()) for cloud in clouds if not cloud.is_radar]
+    radars = [cloud for cloud in clouds if cloud.is_radar]
+    before_m, after_m = (
+        np.vstack([np.zeros((0, 3)), *(radar.world_m(read(radar)) for radar in radars)])
+        for read in (lambda radar: read_cloud(radar.path, radar.fields), Cloud.read)
+    )
+    counted = []
+    for annotation in annotations:
+        box = annotation.box
+        lidar = len(box.rows_inside(sweeps_m[0])) if sweeps_m else annotation.lidar_points
+        elsewhere = max(annotation.radar_points - len(box.rows_inside(before_m)), 0)
+        counted.append(replace(annotation, lidar_points=lidar, radar_points=elsewhere + len(box.rows_inside(after_m))))
+    return counted
 
 
 def after_edits(annotation: Annotation, frame: Frame, edits: Sequence[Painted], revealed: float = 0) -> Annotation:

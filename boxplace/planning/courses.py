@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from boxplace.datasets.frames import Annotation, Frame
-from boxplace.edits.types import Edit
+from boxplace.edits.types import MOVING_M_S, Edit
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import Pose, wrap_rad
 from boxplace.planning.traffic import Traffic
@@ -39,7 +39,7 @@ def driven(start: Pose, start_s: float, speed_m_s: float, frames: Sequence[Frame
 def through(
     waypoints: Mapping[Frame, Pose], keys: Sequence[Frame], speed_m_s: float | None, traffic: Traffic
 ) -> Course:
-    """Straight from one waypoint to the next. With a speed it drives on from the first and the last."""
+    """Straight from waypoint to waypoint. Given a speed it goes on: from one at that speed, from more as it came."""
     known = sorted(waypoints, key=lambda frame: frame.time_s)
     times_s = [frame.time_s for frame in known]
     places_m = np.array([waypoints[frame].translation_m for frame in known])
@@ -54,11 +54,14 @@ def through(
     }
     if speed_m_s is None:
         return course
-    if len(known) > 1:
-        speed_m_s = float(np.linalg.norm(np.diff(places_m[:, :2], axis=0), axis=1).sum() / np.ptp(times_s))
-    for end, side in ((known[0], -1), (known[-1], 1)):
-        beyond = [frame for frame in keys if side * (frame.time_s - end.time_s) > 0]
-        course |= driven(waypoints[end], end.time_s, speed_m_s, beyond, traffic)
+    for end, inner, side in ((known[0], known[:2][-1], -1), (known[-1], known[-2:][0], 1)):
+        beyond, pose = [frame for frame in keys if side * (frame.time_s - end.time_s) > 0], waypoints[end]
+        if inner is end:
+            course |= driven(pose, end.time_s, speed_m_s, beyond, traffic)
+            continue
+        velocity_m_s = (pose.translation_m - waypoints[inner].translation_m) / (end.time_s - inner.time_s)
+        velocity_m_s *= np.hypot(*velocity_m_s[:2]) > MOVING_M_S  # Less is the jitter of labels.
+        course |= {f: Pose(pose.rotation, pose.translation_m + velocity_m_s * (f.time_s - end.time_s)) for f in beyond}
     return course
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ import shapely
 
 from boxplace.arrays import Floats
 from boxplace.datasets.catalogue import SceneEntry
-from boxplace.datasets.frames import Annotation, Frame
+from boxplace.datasets.frames import Frame
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.inferred_road import infer_road
 from boxplace.datasets.timeline import Timeline
@@ -21,7 +21,7 @@ from boxplace.meshes.standins import likely_silhouette
 from boxplace.planning.courses import Course, footing, instead_of, through
 from boxplace.planning.site import Site
 from boxplace.planning.sizes import Fleet
-from boxplace.planning.tracks import TRACK_RANGE_M, Tracker
+from boxplace.planning.tracks import TRACK_RANGE_M, Targets, Tracker
 from boxplace.planning.traffic import Traffic
 from boxplace.settings import TWO_WHEELERS, AugmentSettings
 
@@ -29,7 +29,6 @@ _MIN_SWEEP_SHARE = 0.6
 _COVERED_SHARE = 0.75
 _SEAM_PX = 200
 SPEEDS_M_S = (2.0, 12.0)
-Targets = Mapping[str, Mapping[str, Annotation]]  # By instance and sample.
 
 
 class Planner:
@@ -52,7 +51,7 @@ class Planner:
         self.placed: dict[str, list[Edit]] = defaultdict(list)  # By frame.
         self.anchors: list[Edit] = []
         self._open: list[str] = []  # The samples with free road.
-        self._tracker = Tracker(timeline, self.sites, self.placed)
+        self._tracker = Tracker(timeline, self.sites, self.placed, targets)
         self.bad_frames: dict[str, str] = {}  # By sample: why it is skipped.
 
     def screen(self, slots: Sequence[Slot]) -> None:
@@ -120,7 +119,7 @@ class Planner:
             )
             for frame, pose in seen
         ]
-        near_m = [place_m for place_m in places_m if slot.target or np.hypot(*place_m[:2]) < TRACK_RANGE_M - 2]
+        near_m = [place_m for place_m in places_m if slot.is_in_place or np.hypot(*place_m[:2]) < TRACK_RANGE_M - 2]
         return replace(edit, viewpoints_m=np.reshape(near_m, (-1, 3)))
 
     def refit(self, edit: Edit, spot: Spot, size_lwh_m: Floats, turn_rad: float) -> Edit:
@@ -148,7 +147,7 @@ class Planner:
         )
         edit = Edit(slot, site.frame, category, box, stance, attribute, (), seed)
         self._tracker.check_ego_path(edit)
-        return replace(edit, views=site.views(box))
+        return replace(edit, views=site.views(box, is_known_seen=bool(old and slot.is_in_place and old.visibility > 2)))
 
     def with_speed(self, slot: Slot, spot: Spot, rng: np.random.Generator) -> Slot:
         """A vehicle that is to drive faces along the road, and is not turned from it."""
@@ -189,7 +188,10 @@ class Planner:
     def _course(self, anchor: Edit) -> Course:
         slot = anchor.slot
         if slot.target:
-            return instead_of(self._targets[slot.target], anchor, self.frames)
+            course = instead_of(self._targets[slot.target], anchor, self.frames)
+            # In its new place it may show before and after the frames that had its old one.
+            is_longer = slot.lasts and not slot.is_in_place
+            return through(course, self.frames, 0, self._traffics[anchor.frame.token]) if is_longer else course
         known = {anchor.frame: footing(anchor.box)}
         if not (slot.lasts or slot.waypoints):
             return known

@@ -111,7 +111,7 @@ class Site:
             raise Declined("the lidar saw something there")
         return box, box.leaning(ground.slope)
 
-    def views(self, box: Box, is_anchor: bool = True) -> tuple[View, ...]:
+    def views(self, box: Box, is_anchor: bool = True, is_known_seen: bool = False) -> tuple[View, ...]:
         views = tuple(view for sightlines in self.sightlines if (view := sightlines.view(box)))
         if is_anchor and not views:
             raise Declined("no camera sees it")
@@ -125,7 +125,7 @@ class Site:
                 raise Declined("over something that the source left unlabelled")
             if self.frame.sweep is None and not looks_free(self.frame, view.channel, box):
                 raise Declined("the picture shows no free road there")
-        if views:
+        if views and not is_known_seen:
             camera = max(views, key=lambda view: view.outline.area).camera
             if veiled_share(self.frame, box, camera) > (MAX_VEILED_SHARE if is_anchor else MAX_PASSING_VEILED_SHARE):
                 raise Veiled("mostly behind things that have no label")
@@ -146,6 +146,7 @@ class Site:
             if sightlines.channel == view.channel
             for number in np.flatnonzero(shapely.intersects(view.outline, sightlines.outlines))
         }
+        stand_ins = [other for other in everyone if other.slot.is_in_place]  # They hide what their targets hid.
         for number in touched:
             annotation = self.frame.annotations[number]
             range_m = np.linalg.norm(annotation.box.centre_m - self.frame.world_from_ego.translation_m)
@@ -154,7 +155,7 @@ class Site:
             if number not in self._seen:
                 self._seen[number] = [view for lines in self.sightlines if (view := lines.view(annotation.box))]
             views = self._seen[number]
-            before_px, after_px = (_clear_px(annotation.box, views, edits) for edits in ((), everyone))
+            before_px, after_px = (_clear_px(annotation.box, views, edits) for edits in (stand_ins, everyone))
             whole_px = sum(view.outline.area for view in views)
             if after_px < min(MIN_LEFT_SHARE * whole_px, before_px / 2) and before_px > _SLIVER_SHARE * whole_px:
                 return True

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from boxplace.arrays import Floats
-from boxplace.datasets.frames import Frame
+from boxplace.datasets.frames import Annotation, Frame
 from boxplace.datasets.timeline import Timeline, rise_m
 from boxplace.edits.types import MOVING_M_S, SCORED_RANGE_M, Declined, Edit, Track
 from boxplace.edits.views import Sightlines
@@ -18,11 +18,15 @@ from boxplace.planning.courses import Course, footing
 from boxplace.planning.site import CLEARANCE_M, Site, Veiled, ego_box
 
 TRACK_RANGE_M = 60.0  # Farther away it is neither labelled nor painted.
+Targets = Mapping[str, Mapping[str, Annotation]]  # By instance and sample.
 _SUBSTEPS = (0.25, 0.5, 0.75)
 
 
 class Tracker:
-    def __init__(self, timeline: Timeline, sites: Mapping[str, Site], placed: Mapping[str, list[Edit]]) -> None:
+    def __init__(
+        self, timeline: Timeline, sites: Mapping[str, Site], placed: Mapping[str, list[Edit]], targets: Targets
+    ) -> None:
+        self._targets = targets
         self._timeline, self._sites, self._placed = timeline, sites, placed
         self._passing: dict[float, Floats] = {}  # The source's footprints, by time.
 
@@ -67,7 +71,7 @@ class Tracker:
     def _in_frame(self, anchor: Edit, frame: Frame, pose: Pose, must_last: bool) -> Edit | None:
         slot, range_m = anchor.slot, np.linalg.norm((pose.translation_m - frame.world_from_ego.translation_m)[:2])
         spot = next((spot for spot in slot.waypoints if spot.sample == frame.token), None)
-        if range_m > TRACK_RANGE_M and not (slot.target or spot):
+        if range_m > TRACK_RANGE_M and not (slot.is_in_place or spot):
             return None
         if frame.token not in self._sites:
             raise Declined("its track crosses a frame that is skipped")
@@ -79,7 +83,9 @@ class Tracker:
                 if spot
                 else site.settle(pose, size_lwh_m, neighbours, slot.is_in_place)
             )
-            edit = replace(anchor, frame=frame, box=box, stance=stance, views=site.views(box, False), is_anchor=False)
+            was_seen = slot.is_in_place and self._targets[slot.target][frame.token].visibility > 1
+            views = site.views(box, is_anchor=False, is_known_seen=was_seen)
+            edit = replace(anchor, frame=frame, box=box, stance=stance, views=views, is_anchor=False)
             self.check_ego_path(edit)
         except Declined as declined:
             # As in the source, what a building hides has no label for that while.
@@ -90,7 +96,7 @@ class Tracker:
 
     def _check_passage(self, edit: Edit, neighbour: Edit | None) -> None:
         """Two vehicles can cross between key frames without meeting in either."""
-        if neighbour is None or edit.slot.is_in_place:
+        if neighbour is None or edit.slot.action == "flip":
             return
         here = {other.slot.edit_id: other.box for other in self._placed[edit.frame.token]}
         pairs = [(o.box, here[o.slot.edit_id]) for o in self._placed[neighbour.frame.token] if o.slot.edit_id in here]
@@ -131,6 +137,8 @@ class Tracker:
 def _with_motion(edits: list[Edit]) -> list[Edit]:
     """Velocities as the devkit derives them, and the attributes that go with those."""
     if len(edits) == 1:
+        if edits[0].slot.speed_m_s:
+            raise Declined("it is in only one key frame, which shows no speed")
         return edits
     moved = []
     for number, edit in enumerate(edits):

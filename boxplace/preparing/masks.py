@@ -127,7 +127,7 @@ class PictureMasks:
             levels = np.ceil((logits.clip(-_SURE, _SURE) + _SURE) * _LEVELS_PER_LOGIT)
             with staged(path) as draft:
                 Image.fromarray(levels.astype(np.uint8)).save(draft)
-        return np.asarray(np.divide(Image.open(path), _LEVELS_PER_LOGIT) - _SURE)
+        return np.asarray(np.array(Image.open(path), float) / _LEVELS_PER_LOGIT - _SURE)
 
     def _points_beside(self, view: View, expected: shapely.Polygon, crop: Window) -> list[tuple[int, int]]:
         """A point on each of the largest neighbours that touch the object in the picture, clear of its box."""

@@ -27,7 +27,7 @@ _MISALIGNED_RAD, _REACH_RAD = math.radians(0.3), math.radians(0.8)
 _STRAY_RETURNS, _STRAY_SHARE = 3, 0.25
 _CELL_M = 0.3
 _CONTEXT_M = 1.2
-_BESIDE_M = 0.25  # A thing is wider than its returns.
+_BESIDE_M = 0.25
 _FOOT_M = 1.0  # What has returns this low stands on the ground.
 _POINTS = 3
 
@@ -64,7 +64,7 @@ def hidden_by(masks: PictureMasks, box: Box, view: View, is_strict: bool = True)
 
 
 def check_thin_things(passing_m: Floats, edit: Edit, view: View, hidden: Mask) -> None:
-    """A thin post can slip between all the rays of one sweep. `passing_m` are loose returns from the frames beside it."""
+    """A thin post can slip between all the rays of one sweep. `passing_m` are nearby frames' loose returns."""
     camera, points_m = view.camera, passing_m[returns_in_front(passing_m, edit.box.grown(-0.1), view.camera)]
     window = Window.around(view.outline) & camera.window
     covered = dilated(window.cut(hidden), 2 * _MISALIGNED_RAD * camera.intrinsic[0, 0])
@@ -98,7 +98,11 @@ def _spread(spots: tuple[Ints, Ints], crop: Window, reach_px: Floats) -> Mask:
 
 def _things_m(loose_m: Floats, box: Box, view: View) -> Iterator[Floats]:
     """The returns of each thing that reaches in front of the box, the largest first."""
-    in_front = np.union1d(*(returns_in_front(loose_m, box.grown(by_m), view.camera) for by_m in (0, _BESIDE_M)))
+    # A thing is larger than its returns, and a far box can lie between two rings.
+    beside_m, above_m = np.maximum(_SPOT_RAD * np.linalg.norm(box.centre_m - view.camera.position_m), _BESIDE_M)
+    in_front = np.union1d(
+        *(returns_in_front(loose_m, b, view.camera) for b in (box, box.grown(beside_m, 0, 2 * above_m)))
+    )
     if not len(in_front):
         return
     rows = np.union1d(in_front, returns_in_front(loose_m, box.grown(_CONTEXT_M, 0, 2 * _CONTEXT_M), view.camera))

@@ -8,6 +8,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from boxplace.arrays import Floats
 from boxplace.blending.blend import spread_colours
@@ -50,6 +51,12 @@ def _offscreen() -> tuple[Any, Any]:
         ) from None
 
 
+@cache
+def _numbered_node(pyrender: Any) -> Any:
+    """pyrender draws in the order of a set, which by default goes by address and changes pixels from run to run."""
+    return type("NumberedNode", (pyrender.Node,), {"__hash__": lambda node: int(node.name)})
+
+
 def check_egl() -> None:
     _offscreen()
 
@@ -60,9 +67,13 @@ def draw(asset: Asset, paint: Floats, stance: Box, camera: Camera, sun: Sun | No
     scale = min(_OVERSAMPLING, _CANVAS_PX / max(camera.width_px, camera.height_px))
     fine = camera.cropped(camera.window, scale)
     scene = pyrender.Scene(bg_color=[0, 0, 0, 0], ambient_light=[_AMBIENT] * 3)
+
+    def add(**part: Any) -> None:
+        scene.add_node(_numbered_node(pyrender)(name=str(len(scene.nodes)), **part))
+
     # The scene is the vehicle's own frame, where float32 is fine enough.
     for mesh in _meshes(pyrender, asset, paint, stance.size_lwh_m):
-        scene.add(mesh)
+        add(mesh=mesh)
     pose = np.eye(4)
     seen_from = stance.world_from_box.inverse() @ fine.world_from_camera
     pose[:3] = np.column_stack([seen_from.rotation, seen_from.translation_m])
@@ -76,7 +87,7 @@ def draw(asset: Asset, paint: Floats, stance: Box, camera: Camera, sun: Sun | No
         *lights,
         (sun.towards @ stance.world_from_box.rotation, _SUN) if sun else (np.array([0.1, 0, 1]), _SKY),
     ]:
-        scene.add(pyrender.DirectionalLight(intensity=intensity), pose=_shining_from(towards))
+        add(light=pyrender.DirectionalLight(intensity=intensity), matrix=_shining_from(towards))
     colour, depth_m = (
         image[: fine.height_px, : fine.width_px]
         for image in renderer.render(scene, pyrender.RenderFlags.SKIP_CULL_FACES)
@@ -92,7 +103,7 @@ def draw(asset: Asset, paint: Floats, stance: Box, camera: Camera, sun: Sun | No
 
 def _shining_from(towards: Floats) -> Floats:
     pose = np.eye(4)
-    pose[:3, 2] = towards / np.linalg.norm(towards)  # pyrender's lights shine along their -z.
+    pose[:3, :3] = Rotation.align_vectors([towards], [[0, 0, 1]])[0].as_matrix()  # pyrender's lights shine along -z.
     return pose
 
 

@@ -1,6 +1,7 @@
 import io
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from boxplace.errors import BoxplaceError
 from boxplace.export.exporting import export
 from boxplace.export.files import save_like
 from boxplace.files import digest_files
+from boxplace.labels.relabel import recounted
 
 
 def files_of(folder):
@@ -111,6 +113,16 @@ def test_a_taken_destination_or_a_changed_source_is_refused_and_leaves_nothing(
 def test_what_an_earlier_run_put_in_is_known_as_synthetic(out):
     dataset = open_dataset(out)
     assert sum(a.is_synthetic for s in dataset.catalogue.scenes for f in dataset.frames(s) for a in f.annotations) == 40
+
+
+def test_a_radar_that_is_not_on_disk_keeps_its_share_of_the_counts(town):
+    frame = town.frames(town.catalogue.scenes[0])[0]
+    doubled = [replace(annotation, radar_points=2 * annotation.radar_points) for annotation in frame.annotations]
+    assert (
+        [a.radar_points for a in recounted(doubled, frame.clouds)]
+        == [a.radar_points for a in doubled]
+        != [0] * len(doubled)
+    )
 
 
 def test_a_jpeg_that_is_written_again_keeps_its_values(real):

@@ -77,7 +77,13 @@ def test_a_kitti_source_keeps_its_lines_and_the_new_ones_frame_the_painted_vehic
             (w := line.split(" "))[:2] + w[3:] for line in path.read_text().splitlines()
         ]
         assert (kinds := [words[0] == "DontCare" for words in lines]) == sorted(kinds)
-    assert count == len(new) >= 8
+    again = open_dataset(out)
+    assert (
+        sum(a.is_synthetic for f in again.frames(again.catalogue.scenes[0]) for a in f.annotations)
+        == count
+        == len(new)
+        >= 8
+    )
 
 
 def test_kitti_becomes_tables_that_the_devkit_loads_with_true_point_counts(kitti, devkit, tmp_path):

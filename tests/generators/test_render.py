@@ -7,7 +7,6 @@ import trimesh
 from diffusers import ControlNetModel, UNet2DConditionModel
 from PIL import Image
 
-from boxplace.editing import edit_picture
 from boxplace.errors import BoxplaceError
 from boxplace.evaluation.facing import judge_store
 from boxplace.geometry.boxes import Box
@@ -16,6 +15,7 @@ from boxplace.geometry.windows import Window
 from boxplace.meshes.caster import RayCaster
 from boxplace.rendering.assets import Assets, load_gltf
 from boxplace.rendering.renderer import draw
+from boxplace.rendering.repaint import load_repainter
 from boxplace.report.outcome import Outcome
 from boxplace.store.store import Store
 from boxplace.town.sensors import MOUNTS
@@ -89,16 +89,29 @@ def test_it_runs_in_dask_workers_and_the_towns_judge_confirms_it(town, cli, tmp_
 
 
 @needs_egl
-def test_repainting_changes_the_colours_and_keeps_the_silhouette(town, augment, tiny_diffusion, tmp_path):
+def test_repainting_changes_the_colours_and_is_verified(town, augment, tiny_diffusion, tmp_path):
     base = tiny_diffusion(tmp_path / "base", channels=4)
     unet = UNet2DConditionModel.from_pretrained(base / "unet")
     ControlNetModel.from_unet(unet, conditioning_embedding_out_channels=(8, 16)).save_pretrained(tmp_path / "depth")
     values = {"repaint": True, "repaint_base": str(base), "repaint_controlnet": str(tmp_path / "depth")}
-    edit = Outcome.of_store(augment(town.dataroot, tmp_path / "store", edits=1, **values)).edits.iloc[0]
-    pose = (town.dataroot, edit["sample"], edit.x_m, edit.y_m, edit.yaw_deg, edit.vehicle_class)
-    repainted, plain = edit_picture(*pose, **values), edit_picture(*pose, generator="render")
-    changed = np.abs(np.asarray(repainted.picture, int) - plain.picture).max(2) > 10
-    assert repainted.label == plain.label and 100 < changed.sum() < 0.3 * changed.size
+    # Random weights paint noise, which is no vehicle.
+    outcome = Outcome.of_store(augment(town.dataroot, tmp_path / "store", edits=1, attempts=200, **values))
+    assert outcome.edits.empty and {"the checker sees no vehicle there", "its heading is not clear"} & set(
+        outcome.reasons
+    )
+    box = Box.standing([12, 0, 0], [4.5, 1.9, 1.5], 1.0)
+    drawing = draw(
+        Assets(None).get("car", 0), np.ones(3), box, CAMERA.cropped(Window.around(CAMERA.outline(box), 9)), None
+    )
+    colour = load_repainter(values["repaint_base"], values["repaint_controlnet"]).repaint(drawing, "car", 0)
+    assert colour.shape == drawing.colour.shape and np.abs(colour - drawing.colour)[drawing.alpha > 0.9].mean() > 20
+
+
+@needs_egl
+def test_the_same_drawing_twice_has_the_same_pixels():
+    box = Box.standing([12, 0, 0], [4.5, 1.9, 1.5], 1.0)
+    drawings = [draw(Assets(None).get("car", 0), np.ones(3), box, CAMERA, None).colour for _ in range(6)]
+    assert all(np.array_equal(drawings[0], other) for other in drawings)
 
 
 def test_without_egl_the_error_gives_the_install_command(town, cli, tmp_path):

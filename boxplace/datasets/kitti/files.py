@@ -13,6 +13,7 @@ from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.poses import Pose, wrap_rad
 
+SIDE_TABLE = "boxplace_edits.csv"
 CAMERA_HEIGHT_M = 1.65
 WORLD_FROM_RECTIFIED = Pose(np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]]), np.array([0, 0, CAMERA_HEIGHT_M]))
 
@@ -56,6 +57,15 @@ def _numbers(words: list[str], counts: tuple[int, ...], where: str) -> Floats:
 def read_list(path: Path) -> set[str]:
     """Frame numbers, without the zeros that spreadsheets drop."""
     return {word.lstrip("0") for _, words in _lines(path) for word in words}
+
+
+def read_marks(dataroot: Path) -> dict[tuple[str, int], str]:
+    """In an export: the tokens of the new vehicles, by frame and line."""
+    path = dataroot / SIDE_TABLE
+    rows = [words[0].split(",") for _, words in _lines(path)][1:] if path.exists() else []
+    if any(len(row) != 3 or not row[1].isdecimal() for row in rows):
+        raise BoxplaceError(f"{path}: expected rows of frame,line,token")
+    return {(frame, int(line)): token for frame, line, token in rows}
 
 
 def read_labels(path: Path) -> list[Label]:

@@ -1,6 +1,7 @@
 """Indexes a KITTI object folder. Each frame is a world of its own, and a scene is a fixed block of frames."""
 
 from collections import defaultdict
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from PIL import Image
 from boxplace.datasets.catalogue import Catalogue, SceneEntry, is_held_out
 from boxplace.datasets.frames import ATTRIBUTES
 from boxplace.datasets.index import write_batches
-from boxplace.datasets.kitti.files import Label, read_calibration, read_labels, read_list, read_plane
+from boxplace.datasets.kitti.files import Label, read_calibration, read_labels, read_list, read_marks, read_plane
 from boxplace.datasets.nuscenes.indexer import vehicle_class
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest, digest_files
@@ -56,14 +57,14 @@ def write_index(dataroot: Path, folder: Path, index: Path) -> None:
         for block in (group[start : start + BLOCK_FRAMES] for start in range(0, len(group), BLOCK_FRAMES)):
             facts = {"splits": splits, "held_out": is_held_out(splits), "location": ""}
             scenes.append(SceneEntry(number=len(scenes), name=f"{block[0]}-{block[-1]}", samples=tuple(block), **facts))
-    sensors, annotations = {}, {}
+    sensors, annotations, marks = {}, {}, read_marks(dataroot)
     for name in names:
         try:
             labels = read_labels(folder / "label_2" / f"{name}.txt")
             picture = pictures.get(name, folder / "image_2" / f"{name}.png")
             sensors[name], annotations[name] = (
                 _sensor_rows(dataroot, folder, name, picture, labels),
-                _annotation_rows(name, labels),
+                _annotation_rows(name, labels, marks),
             )
         except BoxplaceError as error:  # The frame is skipped and counted wherever it is used.
             sensors[name], annotations[name] = (
@@ -108,7 +109,7 @@ def _sensor_rows(dataroot: Path, folder: Path, name: str, picture: Path, labels:
     return rows
 
 
-def _annotation_rows(name: str, labels: list[Label]) -> list[Row]:
+def _annotation_rows(name: str, labels: list[Label], marks: Container[tuple[str, int]]) -> list[Row]:
     return [
         {
             "sample": name,
@@ -122,7 +123,7 @@ def _annotation_rows(name: str, labels: list[Label]) -> list[Row]:
             "lidar_points": -1,
             "radar_points": -1,
             "number": label.line,
-            "is_synthetic": False,
+            "is_synthetic": (name, label.line) in marks,
             "wxyz": label.box.world_from_box.wxyz,
             "centre_m": label.box.centre_m.tolist(),
             "size_lwh_m": label.box.size_lwh_m.tolist(),

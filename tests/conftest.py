@@ -32,8 +32,7 @@ settings.load_profile("quick")
 def pytest_collection_modifyitems(items):
     """Each of the two test processes has its own cache, so tests that share costly data stay in one."""
     for item in items:
-        shared = [name for name in ("real", "services", "swept") if name in item.fixturenames]
-        group = {"services": "real"}.get(shared[0], shared[0]) if shared else item.path.stem
+        group = next((name for name in ("real", "services", "swept") if name in item.fixturenames), item.path.stem)
         item.add_marker(pytest.mark.xdist_group(group))
 
 

@@ -55,8 +55,15 @@ def to_arrays(table: str, frame: pd.DataFrame) -> dict[str, Floats]:
 
 
 def from_arrays(table: str, arrays: Mapping[str, Floats]) -> pd.DataFrame:
-    parts = [pd.DataFrame(arrays[name], columns=columns) for name, columns in column_names(table).items()]
-    return pd.concat([parts[0].astype(str), parts[1].astype(dict.fromkeys(COLUMNS[table][1].split(), int))], axis=1)
+    kinds = {
+        name: kind for kind, names in zip((str, int, float), COLUMNS[table], strict=True) for name in names.split()
+    }
+    columns = (
+        pair for array, names in column_names(table).items() for pair in zip(names, arrays[array].T, strict=True)
+    )
+    return pd.DataFrame(
+        {name: pd.array(v, str) if kinds[name] is str else v.astype(kinds[name]) for name, v in columns}
+    )
 
 
 def pose_row(pose: Pose) -> Row:

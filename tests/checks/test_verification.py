@@ -67,4 +67,4 @@ def test_posts_and_walls_in_front_keep_their_pixels_by_lidar_and_the_segmenter(t
     counts = measure_occlusion(
         augment(town_copy, tmp_path / "store", generator="render", plan=tmp_path / "plan.csv").path
     )
-    assert counts["views"] >= 5 and counts["painted_over"] < 0.01 * counts["pixels"]
+    assert counts["pixels"] >= 300 and counts["painted_over"] < 0.01 * counts["pixels"]

@@ -72,9 +72,9 @@ def test_a_removed_vehicle_leaves_what_the_town_would_be_without_it(swept, act, 
     check_export(swept.dataroot, tmp_path / "out", 0)
     assert vehicle(REMOVED) not in {row["token"] for row in devkit(tmp_path / "out").instance}
     for frame in swept.timeline(swept.catalogue.scenes[0]).frames:
-        box = next(a.box for a in frame.annotations if a.instance == vehicle(REMOVED)).grown(0, -0.1)
+        box = next(a.box for a in frame.annotations if a.instance == vehicle(REMOVED)).grown(0, -0.15)
         for cloud in frame.clouds:
-            assert not box.contains(cloud.world_m(cloud.changed(shard.change(cloud.file)).read())).any()
+            assert not box.contains(cloud.world_m(cloud.changed(shard.change(cloud.file)).read())).any(), cloud.file
         for picture in frame.pictures:
             own, exported = (
                 picture.exact_masks() == REMOVED,

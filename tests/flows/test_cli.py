@@ -51,5 +51,5 @@ def test_bad_input_gets_one_line_and_no_traceback(cli, town, tmp_path, arguments
     shutil.copytree(TOWN_MODEL, tmp_path / "broken")
     (tmp_path / "broken" / "prompts.safetensors").write_text("cut off")
     output = cli(*(town.dataroot if word == "TOWN" else word for word in arguments), fails=True, cwd=tmp_path)
-    errors = [line for line in output.splitlines() if "no split's list" not in line]
-    assert len(errors) == 1 and errors[0].startswith("Error: ") and message in errors[0]
+    *before, error = output.splitlines()
+    assert error.startswith("Error: ") and message in error and not any("rror" in line for line in before)

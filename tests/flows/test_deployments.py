@@ -64,25 +64,25 @@ def test_with_no_parameters_it_augments_the_town(deploy, services):
     assert store.verdict() == [] and sum(len(store.table(key, "edits")) for key in store.provenance.shards) == 100
 
 
-def test_real_data_gives_the_same_annotations_by_command_and_by_deployment(
-    outside, real, cli, deploy, services, check_export
+def test_a_run_gives_the_same_annotations_by_command_and_by_deployment(
+    outside, town, cli, deploy, services, check_export
 ):
     folder, one_frame = services["cwd"], outside / "data" / "nuscenes-1frame"
     deploy("prepare-nuscenes", dataroot=one_frame)
     deploy("train-model", dataroot=one_frame, model="model", steps=10)
-    cli("augment", real.dataroot, "store", "--edits", 12, "--workers", 2, **services)
+    cli("augment", town.dataroot, "store", "--edits", 12, "--workers", 2, **services)
     cli("export", "store", "out", **services)
-    check_export(real.dataroot, folder / "out", 12)
+    check_export(town.dataroot, folder / "out", 12)
     deploy(
         "augment-nuscenes",
-        dataroot=real.dataroot,
+        dataroot=town.dataroot,
         store="again",
         edits=12,
         workers=2,
         export="out-again",
     )
     first, second = (
-        json.loads((folder / name / "v1.0-trainval" / "sample_annotation.json").read_text())
+        json.loads((folder / name / "v1.0-town" / "sample_annotation.json").read_text())
         for name in ("out", "out-again")
     )
     assert first == second

@@ -16,6 +16,12 @@ class GroundView:
         self.pixels, self.camera = picture.preview()
         self._covered = shapely.union_all([self.camera.outline(annotation.box) for annotation in frame.annotations])
         shapely.prepare(self._covered)
+        pixels = self.pixels[::2, ::2].reshape(-1, 3).astype(np.float32)
+        lower = pixels[len(pixels) // 2 :]
+        grey = lower[np.ptp(lower, axis=1) <= 0.2 * lower.mean(1)]
+        tint = grey.mean(0) + 1 if len(grey) else np.ones(3)
+        self.tint: Floats = tint / tint.mean()  # Of grey things.
+        self.usual, self.darkest = float(np.median(lower)), float(np.percentile(pixels.mean(1), 0.5))
 
     @property
     def sunlit(self) -> float:

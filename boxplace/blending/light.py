@@ -30,16 +30,12 @@ class Light:
         points_m = ground_grid_m(box, 2.5, 0.25).reshape(-1, 3)
         levels = view.colours(points_m[beside_m(box, points_m) > 0.5]).mean(1)
         levels = levels[np.isfinite(levels)]
-        pixels = view.pixels[::2, ::2].reshape(-1, 3).astype(np.float32)
-        lower = pixels[len(pixels) // 2 :]
-        grey = lower[np.ptp(lower, axis=1) <= 0.2 * lower.mean(1)]
-        tint = grey.mean(0) + 1 if len(grey) else np.ones(3)
         # Above the median, since some of that ground lies in the vehicle's own shadow.
-        road = np.percentile(levels, 65) if len(levels) >= 10 else np.median(lower)
+        road = np.percentile(levels, 65) if len(levels) >= 10 else view.usual
         around = _surroundings(box, view)
         # A vehicle's sides are lit by what stands around it, not only by the sky that lights the road.
         road = max(float(road), 8) ** (1 - _AMBIENT_SHARE) * max(float(around.mean()), 8) ** _AMBIENT_SHARE
-        return cls(road, tint / tint.mean(), _black(around, float(np.percentile(pixels.mean(1), 0.5))))
+        return cls(road, view.tint, _black(around, view.darkest))
 
     def carried(self, colour: Floats, target: "Light") -> Floats:
         gain = np.clip((target.road / self.road) ** _EXPOSURE_TRUST, *_GAINS)

@@ -88,9 +88,9 @@ class PoseChecker:
         odds = (facing * weights[folds]).sum(1)
         margin = round(max(float(np.percentile(-odds, 100 * CAUGHT_SHARE)), MIN_MARGIN), 3)
         presence = np.array([_fit(vehicle[folds != fold], empty[folds != fold]) for fold in range(FOLDS)])
-        # A painting must be as plainly a vehicle as nearly all unseen real ones are.
+        # Where even the least plain real vehicles are far from the line, it moves half-way to them.
         plainness = (vehicle * presence[folds, :-1]).sum(1) + presence[folds, -1]
-        presence[:, -1] -= max(np.percentile(plainness, 100 * (1 - CAUGHT_SHARE)), 0)
+        presence[:, -1] -= max(np.percentile(plainness, 100 * (1 - CAUGHT_SHARE)), 0) / 2
         figures = {"vehicles": len(set(instances)), "views": len(odds)}
         errors = {"heading_error": float((odds < 0).mean()), "unsure": float((odds < margin).mean())}
         return cls(is_town(dataset), weights, presence.mean(0), margin, figures | errors)

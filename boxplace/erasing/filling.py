@@ -1,5 +1,6 @@
 """Fills a hole in a picture from other pictures, each trusted only where it matches the rim of the hole."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -81,11 +82,9 @@ def _opened(mask: Mask) -> Mask:
 def _spread(values: Floats, known: Floats, reach_px: float) -> Floats:
     """The mean of the known values nearby, the nearest counting most."""
     shape = known.shape[::-1]
-    shrink = min(8 / reach_px, 1)
+    size_px = [math.ceil(side_px * min(8 / reach_px, 1)) for side_px in shape]
     weights: Floats = known if values.ndim == 2 else np.dstack([known] * 3)
-    small = [
-        cv2.resize(part, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
-        for part in (np.asarray(values * weights), weights)
-    ]
+    parts: list[Floats] = [values * weights, weights]
+    small = [cv2.resize(part, size_px, interpolation=cv2.INTER_AREA) for part in parts]
     total, weight = (sum(cv2.GaussianBlur(part, (0, 0), sigma) / sigma for sigma in (1, 3, 8)) for part in small)
     return np.asarray(cv2.resize(np.where(weight > 1e-6, total / np.maximum(weight, 1e-6), 255).astype("f4"), shape))

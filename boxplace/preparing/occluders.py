@@ -122,7 +122,7 @@ def _outlined(masks: PictureMasks, crop: Window, spots: tuple[Ints, Ints], wante
     focal_px = masks.picture.camera.intrinsic[0, 0]
     expected = _spread(spots, crop, _SPOT_RAD * focal_px)
     reach = dilated(expected, _REACH_RAD * focal_px)
-    if not (reach & wanted).any():
+    if not (dilated(expected, _MISALIGNED_RAD * focal_px) & wanted).any():
         return np.zeros_like(reach)
     mask = _segmented(masks, crop, spots, expected)
     near = dilated(wanted, _REACH_RAD * focal_px)[spots]

@@ -129,7 +129,7 @@ class AugmentSettings(PrepareSettings):
     """The nearest distance from the ego vehicle."""
     max_range_m: Range = 40.0
     """The farthest."""
-    max_per_frame: int = Field(4, ge=1)
+    max_per_frame: int = Field(8, ge=1)
     """The most sampled vehicles in one frame."""
     hidden_share: float = Field(0.35, ge=0, le=1)
     """The share of sampled vehicles that look for a spot partly behind something."""
@@ -137,7 +137,7 @@ class AugmentSettings(PrepareSettings):
     """The share that look for a spot that two cameras see, where the generator can paint one."""
     min_visible_share: float = Field(0.4, gt=0, le=1)
     """How much of a new vehicle must show."""
-    attempts: int = Field(1000, ge=1, le=100_000)
+    attempts: int = Field(2000, ge=1, le=100_000)
     """Draws for one edit before it counts as a shortfall."""
     quotas: tuple[Quota, ...] = ()
     """Shares of the edits by class, heading and range."""

@@ -92,8 +92,9 @@ def test_the_model_declines_two_cameras_and_changes_only_its_boxes_behind_what_i
     assert hidden_px > 500
 
 
-def test_a_frame_takes_no_more_than_its_share(store):
-    assert Outcome.of_store(store).edits.groupby("sample").size().max() == 4
+def test_a_frame_takes_no_more_than_its_share(town, augment, tmp_path, paint_with):
+    store = augment(town.dataroot, tmp_path / "store", edits=20, max_per_frame=2, **paint_with(FlatColour()))
+    assert Outcome.of_store(store).edits.groupby("sample").size().max() == 2
 
 
 def test_new_vehicles_hide_each_other_by_depth_and_lower_the_visibility_of_others(town, augment, tmp_path, paint_with):
@@ -219,7 +220,7 @@ def test_what_must_not_be_done_is_refused_before_any_work(town, augment, tmp_pat
         (tmp_path / "store", {"model": leaky}, "may not edit training scenes"),
         (tmp_path / "store", {"classes": ["trailer"]}, "cannot make a trailer"),
         (tmp_path / "store", {"generator": "diffusion", "tracks": True}, "cannot keep one look along a track"),
-        (tmp_path / "store", {"edits": 49}, "cannot hold 49 edits"),
+        (tmp_path / "store", {"edits": 97}, "cannot hold 97 edits"),
         (tmp_path / "link" / "store", {}, "inside the source"),
     ):
         with pytest.raises(BoxplaceError, match=message):

@@ -10,11 +10,12 @@ from boxplace.edits.types import Edit, Painted
 from boxplace.files import seeded
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.windows import dilated
-from boxplace.labels.habits import Habits, Paintwork, is_above_belt
+from boxplace.labels.habits import Habits, Paintwork, is_above_belt, usual_surface
 from boxplace.labels.rays import Rays
 from boxplace.meshes.surfaces import Surface
 
 _EDGE_PX = 2
+_MIN_USUAL_SHARE = 0.6
 
 
 def lidar_change(rays: Rays, vehicles: Sequence[tuple[Painted, Surface]], habits: Habits) -> CloudChange:
@@ -70,7 +71,13 @@ def _returns(rays: Rays, edit: Edit, chosen: Ints, range_m: Floats, habits: Habi
         paintwork = Paintwork(np.ones(2), np.full((2, 1), np.median(rays.source[:, 3])))
     rng = seeded(edit.seed, rays.cloud.file)
     bands = is_above_belt(edit.box, rays.cloud.world_from_sensor.apply(rays.local[chosen] * range_m[:, None]))
-    luck = rng.random(len(chosen)) - paintwork.kept[bands]
+    # Real vehicles were measured against the usual surface, and a fuller one would get more returns than they do.
+    met = np.isfinite(
+        usual_surface(edit.slot.vehicle_class).entry(
+            edit.stance, rays.origin_m, rays.local[chosen] @ rays.cloud.world_from_sensor.rotation.T
+        )
+    )
+    luck = rng.random(len(chosen)) - paintwork.kept[bands] * max(met.mean(), _MIN_USUAL_SHARE)
     kept = luck <= max(luck.min(), 0)  # At least one.
     intensities = paintwork.intensities[bands, rng.integers(paintwork.intensities.shape[1], size=len(bands))]
     return rays.returns(chosen[kept], range_m[kept] + rng.normal(0, habits.noise_m, kept.sum()), intensities[kept])

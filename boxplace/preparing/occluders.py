@@ -10,7 +10,7 @@ from scipy.spatial import cKDTree
 from boxplace.arrays import Floats, Ints, Mask
 from boxplace.datasets.frames import Annotation, Frame
 from boxplace.edits.types import Declined, Edit
-from boxplace.edits.views import View, returns_in_front
+from boxplace.edits.views import KERB_M, View, returns_in_front
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.windows import Window, dilated
 from boxplace.meshes.standins import likely_silhouette
@@ -42,12 +42,11 @@ def hidden_by(masks: PictureMasks, box: Box, view: View, is_strict: bool = True)
             hidden |= view.camera.window.fill(
                 likely_silhouette(other.vehicle_class, other.box, view.camera) & view.outline.buffer(9)
             )
-    things = list(_things_m(masks.frame.loose_points_m, box, view))
-    if len(things) > MAX_THINGS and is_strict:
-        raise Declined("behind too many things that have no label")
+    things = list(_things_m(masks.frame, box, view))
     focal_px = view.camera.intrinsic[0, 0]
     crop = Window.around(view.outline, round(8 + 0.15 * view.outline.area**0.5 + 0.03 * focal_px)) & view.camera.window
     wanted, rim_px = crop.fill(view.outline) & ~crop.cut(hidden), math.ceil(2 * _SPOT_RAD[0] * focal_px)
+    found = 0
     for points_m in things:
         # A post can reach into the picture while its returns lie just outside.
         shown, (rows, columns) = view.camera.pixels_in(points_m, crop.grown(rim_px))
@@ -57,6 +56,9 @@ def hidden_by(masks: PictureMasks, box: Box, view: View, is_strict: bool = True)
                 _outlined(masks, crop, spots, wanted, is_strict),
                 points_m[shown, 2] < box.bottom_m[2] + _FOOT_M,
             )
+            found += bool((mask & wanted).any())
+            if found > MAX_THINGS and is_strict:
+                raise Declined("behind too many things that have no label")
             # Below its lowest returns a mask fades into the road.
             feet = mask & _spread((spots[0][is_low], spots[1][is_low]), crop, 2 * _SPOT_RAD * focal_px)
             hidden[crop.slices()] |= mask | np.logical_or.accumulate(feet)
@@ -96,16 +98,25 @@ def _spread(spots: tuple[Ints, Ints], crop: Window, reach_px: Floats) -> Mask:
     return np.asarray(cv2.dilate(marks, np.ones(2 * np.ceil(reach_px[::-1]).astype(int) + 1, np.uint8)) > 0)
 
 
-def _things_m(loose_m: Floats, box: Box, view: View) -> Iterator[Floats]:
+def _things_m(frame: Frame, box: Box, view: View) -> Iterator[Floats]:
     """The returns of each thing that reaches in front of the box, the largest first."""
+    loose_m, ego_m = frame.loose_points_m, frame.world_from_ego.translation_m
+    way_m = box.bottom_m - ego_m
+    # A low wall reaches into the picture of the box, while its returns lie a ring below.
+    rise_m = ((loose_m - ego_m)[:, :2] @ way_m[:2] / (way_m[:2] @ way_m[:2])) * way_m[2]
+    raised = np.flatnonzero(loose_m[:, 2] > ego_m[2] + rise_m + KERB_M)
+
+    def before(beside_m: float, below_m: float, above_m: float) -> Ints:
+        low = raised[returns_in_front(loose_m[raised], box.grown(beside_m, below_m + KERB_M), view.camera)]
+        high = (returns_in_front(loose_m, b, view.camera) for b in (box, box.grown(beside_m, 0, above_m)))
+        return np.unique(np.concatenate([low, *high]))
+
     # A thing is larger than its returns, and a far box can lie between two rings.
-    beside_m, above_m = np.maximum(_SPOT_RAD * np.linalg.norm(box.centre_m - view.camera.position_m), _BESIDE_M)
-    in_front = np.union1d(
-        *(returns_in_front(loose_m, b, view.camera) for b in (box, box.grown(beside_m, 0, 2 * above_m)))
-    )
+    beside_m, step_m = np.maximum(_SPOT_RAD * [1, 2] * np.linalg.norm(box.centre_m - view.camera.position_m), _BESIDE_M)
+    in_front = before(beside_m, step_m, step_m)
     if not len(in_front):
         return
-    rows = np.union1d(in_front, returns_in_front(loose_m, box.grown(_CONTEXT_M, 0, 2 * _CONTEXT_M), view.camera))
+    rows = np.union1d(in_front, before(_CONTEXT_M, 2 * step_m, 2 * _CONTEXT_M))
     if len(rows) == 1:  # Dust or rain.
         return
     cells = ((loose_m[rows, :2] - loose_m[rows, :2].min(0)) / _CELL_M).astype(int)
@@ -122,7 +133,7 @@ def _outlined(masks: PictureMasks, crop: Window, spots: tuple[Ints, Ints], wante
     focal_px = masks.picture.camera.intrinsic[0, 0]
     expected = _spread(spots, crop, _SPOT_RAD * focal_px)
     reach = dilated(expected, _REACH_RAD * focal_px)
-    if not (dilated(expected, _MISALIGNED_RAD * focal_px) & wanted).any():
+    if not (reach & wanted).any():
         return np.zeros_like(reach)
     mask = _segmented(masks, crop, spots, expected)
     near = dilated(wanted, _REACH_RAD * focal_px)[spots]

@@ -109,7 +109,7 @@ def _things_m(frame: Frame, box: Box, view: View) -> Iterator[Floats]:
     def before(beside_m: float, below_m: float, above_m: float) -> Ints:
         low = raised[returns_in_front(loose_m[raised], box.grown(beside_m, below_m + KERB_M), view.camera)]
         high = (returns_in_front(loose_m, b, view.camera) for b in (box, box.grown(beside_m, 0, above_m)))
-        return np.unique(np.concatenate([low, *high]))
+        return np.asarray(np.unique(np.concatenate([low, *high])))
 
     # A thing is larger than its returns, and a far box can lie between two rings.
     beside_m, step_m = np.maximum(_SPOT_RAD * [1, 2] * np.linalg.norm(box.centre_m - view.camera.position_m), _BESIDE_M)

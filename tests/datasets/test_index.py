@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -102,3 +103,10 @@ def test_rows_that_would_give_wrong_results_are_refused(town_copy, edit_table, t
     edit_table(town_copy, table, lambda rows: rows[0].update(change))
     with pytest.raises(BoxplaceError, match=message):
         open_dataset(town_copy)
+
+
+def test_a_worker_is_sent_no_tables_and_needs_none_to_read_its_scene(town, town_copy):
+    sent = pickle.dumps(open_dataset(town_copy))
+    shutil.rmtree(town_copy / "v1.0-town")
+    scene = town.catalogue.scenes[1]
+    assert len(sent) < 1000 and [frame.token for frame in pickle.loads(sent).frames(scene)] == list(scene.samples)

@@ -131,3 +131,12 @@ def test_bad_meshes_are_named(meshes, tmp_path):
     (meshes / "Car").rename(meshes / "cars")
     with pytest.raises(BoxplaceError, match="did you mean 'car'"):
         Assets(meshes)
+
+
+@needs_egl
+def test_a_two_wheeler_gets_a_cycles_attribute_and_never_drives_without_a_rider(meshes, town_copy, augment, edit_table):
+    edit_table(town_copy, "category", lambda rows: rows.append({"token": "m", "name": "vehicle.motorcycle"}))
+    (meshes / "Car").rename(meshes / "motorcycle")
+    store = augment(town_copy, meshes.parent / "store", meshes=meshes, edits=1, tracks=True, moving_share=1)
+    new = store.table(store.provenance.shards[0], "annotations").query("edit_id != ''")
+    assert len(new) > 1 and set(new["attribute"]) == {"cycle.without_rider"} and new["world_x_m"].std() < 1e-6

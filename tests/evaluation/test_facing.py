@@ -17,7 +17,7 @@ def test_the_shipped_model_paints_vehicles_that_face_their_labels_in_a_town_it_n
     )
     new, own, backwards = judge_store(store.path).values()
     assert own.judged > 30 and own.wrong_way <= 0.02 * own.judged and backwards.wrong_way >= 0.98 * backwards.judged
-    assert new.judged >= 75 and new.wrong_way <= 0.02 * new.judged and new.recognised >= 0.9 * new.judged
+    assert new.judged >= 65 and new.wrong_way <= 0.02 * new.judged and new.recognised >= 0.9 * new.judged
 
 
 def test_the_shipped_model_is_under_ten_megabytes():

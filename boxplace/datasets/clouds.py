@@ -75,9 +75,13 @@ class Cloud:
     def world_m(self, rows: Floats) -> Floats:
         return self.world_from_sensor.apply(rows[:, :3].astype(float))
 
-    def read_world_m(self) -> Floats:
+    def read_returns(self) -> Floats:
+        """The rows of a lidar sweep that lie on the scene."""
         rows = self.read()
-        return self.world_m(rows[are_returns(rows)])
+        return rows[are_returns(rows)]
+
+    def read_world_m(self) -> Floats:
+        return self.world_m(self.read_returns())
 
     def changed(self, later: CloudChange) -> Cloud:
         """`later` counts the rows as `read` gives them."""

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from boxplace.arrays import Floats
-from boxplace.datasets.clouds import are_returns
 from boxplace.datasets.frames import Annotation, Frame
 from boxplace.datasets.ground import Ground
 from boxplace.datasets.timeline import rise_m, shifts_m
@@ -73,8 +72,7 @@ class Surroundings:
 
     def _of_key(self, key: Frame) -> Floats:
         if key not in self._standing and key.sweep:
-            rows, still = key.sweep.read(), self.still(key)
-            rows = rows[are_returns(rows)]
+            rows, still = key.sweep.read_returns(), self.still(key)
             points_m = key.sweep.world_m(rows)
             cells = np.unique(np.floor(points_m[:, :2] / _CELL_M).astype(int) @ [1 << 32, 1], return_inverse=True)[1]
             floors_m = np.full(cells.max(initial=0) + 1, np.inf)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from boxplace.datasets.clouds import are_returns, cloud_bytes
+from boxplace.datasets.clouds import cloud_bytes
 from boxplace.datasets.frames import Annotation, Frame, Picture
 from boxplace.datasets.kitti import files as kitti
 from boxplace.datasets.kitti.indexer import find_folder, split_lists
@@ -109,8 +109,7 @@ def _write_frame(folder: Path, name: str, frame: Frame, picture: Picture, shown:
     calibration = kitti.calibration_lines(picture.camera.intrinsic, _CAMERA_FROM_VELODYNE)
     write_file(folder / "calib" / f"{name}.txt", _text(calibration))
     if frame.sweep:
-        rows = frame.sweep.read()
-        rows = rows[are_returns(rows)]
+        rows = frame.sweep.read_returns()
         points_m = (_CAMERA_FROM_VELODYNE.inverse() @ camera_from_world).apply(frame.sweep.world_m(rows))
         write_file(folder / "velodyne" / f"{name}.bin", cloud_bytes(np.column_stack([points_m, rows[:, 3] / 255])))
     if shown is not None:

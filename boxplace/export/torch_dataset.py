@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from boxplace.datasets.clouds import are_returns
 from boxplace.datasets.frames import Frame
 from boxplace.export.source import Edited
 from boxplace.geometry.poses import Pose
@@ -44,8 +43,7 @@ class EditedFrames(Dataset[dict[str, Any]]):
         boxes = [[*pose.translation_m, *a.box.size_lwh_m, pose.yaw_rad] for pose, a in zip(poses, labels, strict=True)]
         points = np.zeros((0, 4))
         if frame.sweep:
-            rows = frame.sweep.read()
-            rows = rows[are_returns(rows)]
+            rows = frame.sweep.read_returns()
             points = np.column_stack([ego_from_world.apply(frame.sweep.world_m(rows)), rows[:, 3]])
         return {
             "sample": frame.token,

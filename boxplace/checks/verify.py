@@ -14,7 +14,7 @@ from boxplace.checks.pose import PoseChecker
 from boxplace.edits.protocol import PaintRequest
 from boxplace.edits.types import Declined, Edit, Painted, Patch
 from boxplace.geometry.cameras import Camera
-from boxplace.geometry.windows import Window, dilated
+from boxplace.geometry.windows import dilated
 from boxplace.meshes.standins import likely_silhouette
 from boxplace.preparing.occluders import missed_occluders
 
@@ -76,8 +76,7 @@ class Verifier:
 
 def _fills_its_box(edit: Edit, camera: Camera, patch: Patch) -> bool:
     expected = likely_silhouette(edit.slot.vehicle_class, edit.stance, camera) & camera.window.polygon
-    left, top, width, height = cv2.boundingRect(patch.silhouette.astype(np.uint8))
-    painted = Window(patch.window.left + left, patch.window.top + top, width, height).polygon
+    painted = patch.window.narrowed_to(patch.silhouette).polygon
     gaps_px, scale = np.subtract(painted.bounds, expected.bounds), px_per_m(camera, edit.box)
     # Where the picture's edge cuts both, that side says nothing.
     sides_px = [gap_px for gap_px in gaps_px[::2] if abs(gap_px) > 1e-6] or [0]

@@ -58,8 +58,7 @@ def erase_from_picture(
     hole = (body | (wide.cut(_shadow(masks, target, sun, near & wide), near & wide) & ~labelled)) & ~hidden
     if not hole.any():
         return None
-    left, top, width, height = cv2.boundingRect(hole.astype(np.uint8))
-    tight = Window(wide.left + left, wide.top + top, width, height).grown(2 * SEARCH_PX) & wide
+    tight = wide.narrowed_to(hole).grown(2 * SEARCH_PX) & wide
     behind = [a for a in others if view and in_front(camera, box, a.box, camera.outline(a.box) & view.outline)]
     views = OtherViews(masks, target, behind, around, sun, read).of(tight, tight.cut(hole, wide))
     pixels, inner = wide.cut(masks.pixels), tight.slices(wide)

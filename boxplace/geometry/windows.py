@@ -38,6 +38,11 @@ class Window:
             self.left - margin_px, self.top - margin_px, self.width + 2 * margin_px, self.height + 2 * margin_px
         )
 
+    def narrowed_to(self, mask: Mask) -> Window:
+        """The least window that holds all of a mask, whose array covers this one."""
+        left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+        return Window(self.left + left, self.top + top, width, height)
+
     def __and__(self, other: Window) -> Window:
         left, top = max(self.left, other.left), max(self.top, other.top)
         right = min(self.left + self.width, other.left + other.width)

@@ -156,11 +156,11 @@ def _segmented(masks: PictureMasks, crop: Window, spots: tuple[Ints, Ints], expe
         found, counts = np.unique(numbers[spots], return_counts=True)
         labelled = [0, *(annotation.number for annotation in masks.frame.annotations)]
         return np.isin(numbers, np.setdiff1d(found[counts >= 0.2 * counts.max()], labelled))
-    left, top, width, height = cv2.boundingRect(expected.astype(np.uint8))
-    own = Window(crop.left + left, crop.top + top, width, height).grown(max(width, height) // 4 + 8)
+    tight = crop.narrowed_to(expected)
+    own = tight.grown(max(tight.width, tight.height) // 4 + 8)
     own &= masks.picture.camera.window
     pixels = np.column_stack(spots[::-1]) + np.array([crop.left - own.left, crop.top - own.top])
-    pixels = pixels[np.argsort(pixels[:, int(height > width)], kind="stable")]
+    pixels = pixels[np.argsort(pixels[:, int(tight.height > tight.width)], kind="stable")]
     chosen = pixels[np.unique(np.arange(1, _POINTS + 1) * len(pixels) // (_POINTS + 1))]
     prompt = Prompt(own.cut(expected, crop), np.column_stack([chosen, np.ones(len(chosen))]))
     return crop.cut(masks.segmented(own, prompt, pixels.tolist()) > 0, own)

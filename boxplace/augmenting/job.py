@@ -79,6 +79,8 @@ def plan_job(
     for _, slot in slots:
         if slot.speed_m_s is not None and not lasts:
             raise BoxplaceError(f"{place(source, slot.line)}: a speed needs --tracks")
+        if slot.exemplar and not choice.takes_exemplars:
+            raise BoxplaceError(f"{place(source, slot.line)}: an exemplar needs a model that was trained with them")
         if slot.action != "remove":
             _check_class(job, slot.vehicle_class, place(source, slot.line), slot.category)
     for name in [*(settings.classes or ()), *(quota.category for quota in settings.quotas if quota.category)]:
@@ -135,13 +137,14 @@ def _check_class(job: Job, name: str, where: str, category: str = "") -> None:
 
 def open_store(job: Job, shards: Sequence[Shard]) -> Store:
     plan = _plan_table(job, shards)
+    exemplars = [(slot.edit_id, slot.exemplar) for shard in shards for slot in shard.slots if slot.exemplar]
     provenance = Provenance(
         dataroot=job.dataset.dataroot,
         version=job.dataset.catalogue.version,
         source_fingerprint=job.dataset.fingerprint,
         generator=job.generator.name,
         generator_digest=job.generator.digest,
-        plan_digest=digest(plan.drop(columns="line").to_numpy().tolist()),
+        plan_digest=digest(plan.drop(columns="line").to_numpy().tolist(), *exemplars),
         settings=job.settings.identity(),
         checker=job.checker.figures if job.checker else {},
         shards=[shard.key for shard in shards],

@@ -45,7 +45,10 @@ class Catalogue(BaseModel, frozen=True):
         count = min(most or len(scenes), len(scenes))
         return [scenes[place * len(scenes) // count] for place in range(count)]
 
-    def select(self, split: str | None = None, names: Sequence[str] | None = None) -> list[SceneEntry]:
+    def select(
+        self, split: str | None = None, names: Sequence[str] | None = None, for_testing: bool = False
+    ) -> list[SceneEntry]:
+        """Given neither, the training scenes or, for testing, the validation scenes."""
         if names:
             by_name = {scene.name: scene for scene in self.scenes}
             for name in names:
@@ -58,6 +61,10 @@ class Catalogue(BaseModel, frozen=True):
                 hint = suggest(split, known) if known else "its scenes are on no list"
                 raise BoxplaceError(f"{self.version} has no scene of the split '{split}'; {hint}")
             return [scene for scene in self.scenes if split in scene.splits]
+        if for_testing:
+            if not (usable := [scene for scene in self.scenes if scene.held_out]):
+                log.warning(f"None of the {len(self.scenes)} scenes is a validation scene: using them all.")
+            return usable or list(self.scenes)
         usable = [scene for scene in self.scenes if not scene.held_out]
         if not usable:
             log.warning(f"All {len(self.scenes)} scenes are validation or test scenes: using them all.")

@@ -39,6 +39,11 @@ def exact_masks_file(picture_file: str) -> str:
     return f"instance_masks/{picture_file}.png"
 
 
+def exact_depth_file(picture_file: str) -> str:
+    """Where a synthetic source keeps a picture's depth, in centimetres."""
+    return f"depth/{picture_file}.png"
+
+
 @dataclass(frozen=True, eq=False)
 class Annotation:
     token: str
@@ -90,11 +95,18 @@ class Picture:
         self.exact_masks()
 
     def exact_masks(self) -> Ints | None:
-        path = self.dataroot / exact_masks_file(self.file)
+        return self._truth(exact_masks_file(self.file), "instance masks")
+
+    def exact_depth_m(self) -> Floats | None:
+        depth_cm = self._truth(exact_depth_file(self.file), "depth")
+        return None if depth_cm is None else depth_cm / np.float32(100)
+
+    def _truth(self, file: str, what: str) -> Ints | None:
+        path = self.dataroot / file
         try:
             return np.asarray(Image.open(path)) if path.exists() else None
         except OSError as error:
-            raise BadFrameError(f"{path}: unreadable instance masks ({error})") from None
+            raise BadFrameError(f"{path}: unreadable {what} ({error})") from None
 
     @contextmanager
     def _opened(self) -> Iterator[Image.Image]:

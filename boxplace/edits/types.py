@@ -54,6 +54,7 @@ class Slot:
     waypoints: tuple[Spot, ...] = ()  # The later rows of a user's track.
     size_lwh_m: tuple[float | None, float | None, float | None] = (None, None, None)
     category: str = ""  # Where a user's row asks for one kind within the class.
+    exemplar: str = ""  # The annotation or instance whose look a user's row asks for.
     line: int = 0  # In the user's plan file.
 
     @property

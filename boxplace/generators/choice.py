@@ -28,6 +28,7 @@ class GeneratorChoice:
     files: tuple[Path, ...]
     keeps_look: bool = True  # Across cameras and along a track.
     is_exact: bool = False  # Its pixels cannot disagree with the pose.
+    takes_exemplars: bool = False
     # A class whose donors are all from one scene has none for that scene, where they already show.
     barren_scenes: Mapping[str, int] = field(default_factory=dict)
 

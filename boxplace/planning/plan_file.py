@@ -28,7 +28,7 @@ _PLACE, _LOOK = ("x_m", "y_m", "yaw_deg"), ("category", "length_m", "width_m", "
 # By action: the cells that it needs, and those that must be empty.
 _CELLS = {
     "insert": (("category", *_PLACE), ("target",)),
-    "remove": (("target",), (*_PLACE, *_LOOK, "speed_m_s")),
+    "remove": (("target",), (*_PLACE, *_LOOK, "speed_m_s", "exemplar")),
     "replace": (("target",), (*_PLACE, "speed_m_s")),
     "flip": (("target",), (*_PLACE, "speed_m_s")),
     "move": (("target", "x_m", "y_m"), ("speed_m_s",)),
@@ -77,11 +77,6 @@ class PlanRow(BaseModel):
             raise ValueError(f"no such action; {suggest(text, ACTIONS)}")
         return text.lower()
 
-    @field_validator("exemplar")
-    @classmethod
-    def _unused(cls, _: str) -> str:
-        raise ValueError("no generator takes one; leave it empty")
-
     @field_validator("variant")
     @classmethod
     def _folder_name(cls, text: str) -> str:
@@ -118,6 +113,7 @@ def to_slots(
             row.action,
             row.target,
             speed_m_s=row.speed_m_s,
+            exemplar=row.exemplar.lower(),
         )
         # Where a class has several categories, as KITTI's Car and Van are, a row that names one means it.
         is_exact = (

@@ -9,7 +9,7 @@ from PIL import Image
 
 from boxplace.arrays import Floats, Ints
 from boxplace.datasets.clouds import cloud_bytes
-from boxplace.datasets.frames import exact_masks_file, visibility_level
+from boxplace.datasets.frames import exact_depth_file, exact_masks_file, visibility_level
 from boxplace.datasets.nuscenes.tables import box_fields, linked, pose_fields, span
 from boxplace.files import digest
 from boxplace.geometry.cameras import Camera
@@ -104,10 +104,13 @@ class Recorder:
 
     def _shoot(self, stage: Stage, sample: str, mount: Mount, time_s: float, folder: str) -> tuple[Camera, Ints]:
         camera = mount.camera(self.ego.pose(time_s))
-        picture, numbers = stage.photograph(camera)
+        picture, numbers, depth_m = stage.photograph(camera)
         file = self._add_file(sample, mount.channel, time_s, folder)
         Image.fromarray(picture).save(self._path(file), quality=92)
         Image.fromarray(numbers.astype(np.uint16)).save(self._path(exact_masks_file(file)))
+        if folder == "samples":
+            depth_cm = np.minimum(100 * depth_m, np.iinfo(np.uint16).max).astype(np.uint16)
+            Image.fromarray(depth_cm).save(self._path(exact_depth_file(file)), compress_level=1)
         return camera, numbers
 
     def _write_lidarseg(self, numbers: Ints) -> None:

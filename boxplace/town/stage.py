@@ -54,8 +54,8 @@ class Stage:
         light = daylight(self.mesh, weather.towards_sun)[:, None]
         self.face_colours = (np.where(painted, own_colours, COLOURS[self.mesh.materials]) * light).astype(np.float32)
 
-    def photograph(self, camera: Camera) -> tuple[Pixels, Ints]:
-        """The picture, and at each pixel the number of what is seen there."""
+    def photograph(self, camera: Camera) -> tuple[Pixels, Ints, Floats]:
+        """The picture, and at each pixel the number of what is seen there and its depth in metres."""
         shape = camera.height_px, camera.width_px
         rays = camera.rays(camera.window.pixels().reshape(-1, 2)).astype(np.float32)
         faces, depth_m = self.caster.cast(camera.position_m, rays)
@@ -70,7 +70,7 @@ class Stage:
         # A lens's softness, which also takes the steps out of the edges.
         picture = cv2.GaussianBlur(colours.reshape(*shape, 3), (3, 3), 0.6)
         numbers = np.where(faces >= 0, self.numbers[faces], 0).reshape(shape)
-        return cv2.convertScaleAbs(picture, alpha=255), numbers
+        return cv2.convertScaleAbs(picture, alpha=255), numbers, depth_m.reshape(shape)
 
     def scan(self, world_from_lidar: Pose, rng: np.random.Generator) -> tuple[Floats, Ints]:
         """Rows of x, y, z, intensity and ring, in the lidar's frame, and the number of what each lies on."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from boxplace.datasets.frames import ATTRIBUTES
 from boxplace.datasets.nuscenes.tables import fixed_tables, pose_fields
+from boxplace.errors import BoxplaceError
 from boxplace.files import digest, refuse_occupied, staged
 from boxplace.progress import Progress
 from boxplace.town.layout import LOCATION, layout_of
@@ -14,8 +15,12 @@ from boxplace.town.recorder import SEGMENTS, VERSION, Recorder, Row
 from boxplace.town.sensors import EGO_FROM_LIDAR, EGO_FROM_RADAR, LIDAR_CHANNEL, MOUNTS, RADAR_CHANNEL
 
 
-def write_town(folder: Path, scenes: int = 2, frames: int = 6, seed: int = 0, sweeps: bool = False) -> None:
-    """Each seed is another town, with other scene names."""
+def write_town(
+    folder: Path, scenes: int = 2, frames: int = 6, seed: int = 0, sweeps: bool = False, val_scenes: int = 0
+) -> None:
+    """Each seed is another town, with other scene names. The last `val_scenes` of the scenes are for validation."""
+    if val_scenes >= scenes:
+        raise BoxplaceError(f"val_scenes: {val_scenes} of {scenes} scenes leave none to train on")
     refuse_occupied(folder, "town")
     layout = layout_of(seed)
     log = f"town-{seed}"
@@ -37,6 +42,10 @@ def write_town(folder: Path, scenes: int = 2, frames: int = 6, seed: int = 0, sw
                 tables[name] += rows
         for name, rows in tables.items():
             (root / VERSION / f"{name}.json").write_text(json.dumps(rows))
+        if val_scenes:
+            names = [scene["name"] for scene in tables["scene"]]
+            splits = {"town_train": names[:-val_scenes], "town_val": names[-val_scenes:]}
+            (root / VERSION / "splits.json").write_text(json.dumps(splits))
 
 
 def _fixed_tables(log: str) -> dict[str, list[Row]]:

@@ -1,21 +1,18 @@
 """The `boxplace` command. Heavy imports wait until a command needs them."""
 
-import inspect
 import logging
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from boxplace.errors import BoxplaceError, explained
-from boxplace.files import home, new_picture
+from boxplace.files import new_picture
 from boxplace.progress import log, show_progress
-from boxplace.settings import AugmentSettings, PrepareSettings, Settings, TrainSettings, make_settings
-from boxplace_flows.flags import parameters_of
-from boxplace_flows.launching import run_flow
-from boxplace_flows.signatures import with_parameters
+from boxplace.settings import AugmentSettings, PrepareSettings, TrainSettings, make_settings
+from boxplace_flows.cli_benchmarks import benchmark
+from boxplace_flows.commands import DatarootPath, MovedSource, PicturePath, StorePath, add_flags, flow_command, given
 
 app = typer.Typer(
     help="Puts vehicles into recorded driving scenes and writes datasets with true labels.",
@@ -23,12 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-benchmark = typer.Typer(help="Measure what was painted.", no_args_is_help=True)
 app.add_typer(benchmark, name="benchmark")
-StorePath = Annotated[Path, typer.Argument(help="A store from `boxplace augment`.")]
-DatarootPath = Annotated[Path, typer.Argument(help="The source dataset. It is only read.")]
-MovedSource = Annotated[Path | None, typer.Option(help="Where the source is now, if it has moved.")]
-PicturePath = Annotated[Path, typer.Argument(help="The .png or .jpg file to write.")]
 
 
 @app.command()
@@ -39,39 +31,15 @@ def demo(out: Annotated[Path, typer.Option(help="Where its runs go.")] = Path("b
     log.info(f"Report: {run_demo(out)}")
 
 
-def _given(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
-
-
-def _add_flags(command: Callable[..., None], *names: str) -> None:
-    """Replaces a command's `**values` with some of augment's flags."""
-    own = [
-        (p.name, p.annotation, p.default) for p in inspect.signature(command).parameters.values() if p.name != "values"
-    ]
-    with_parameters(command, own + [flag for flag in parameters_of(AugmentSettings) if flag[0] in names])
-
-
-def _flow_command(name: str, entry: str, kind: type[Settings], summary: str) -> None:
-    def command(config: Path | None, **values: Any) -> None:
-        from boxplace.datasets.opening import locate
-
-        given = _given(values)
-        # The commonest mistakes need not wait for Prefect to start.
-        settings = make_settings(kind, given, config).model_dump()
-        locate(settings["dataroot"], settings["version"])
-        run_flow(entry, given | {"config": config})
-
-    app.command(name, help=summary)(with_parameters(command, parameters_of(kind)))
-
-
-_flow_command(
+flow_command(
+    app,
     "prepare",
     "prepare.prepare_nuscenes",
     PrepareSettings,
     "Index a dataset and prepare what augment and train take from it.",
 )
-_flow_command("train", "train.train_model", TrainSettings, "Train the box-conditioned inpainting model.")
-_flow_command("augment", "augment.augment_nuscenes", AugmentSettings, "Put vehicles into a dataset's frames.")
+flow_command(app, "train", "train.train_model", TrainSettings, "Train the box-conditioned inpainting model.")
+flow_command(app, "augment", "augment.augment_nuscenes", AugmentSettings, "Put vehicles into a dataset's frames.")
 
 
 @app.command()
@@ -92,7 +60,7 @@ def edit(
     from boxplace.editing import edit_picture
 
     with new_picture(picture, dataroot) as draft:
-        edited = edit_picture(dataroot, sample, x, y, yaw_deg, category, tolerance_deg, **_given(values))
+        edited = edit_picture(dataroot, sample, x, y, yaw_deg, category, tolerance_deg, **given(values))
         edited.picture.save(draft)
     sizes = "{length_m:.2f} x {width_m:.2f} x {height_m:.2f} m"
     log.info(
@@ -100,7 +68,7 @@ def edit(
     )
 
 
-_add_flags(
+add_flags(
     edit,
     "version",
     "generator",
@@ -125,7 +93,7 @@ def bank(dataroot: DatarootPath, picture: PicturePath, **values: Any) -> None:
     from boxplace.datasets.opening import open_dataset
     from boxplace.preparing.scene_cache import prepare_here
 
-    settings = make_settings(PrepareSettings, _given(values) | {"dataroot": dataroot})
+    settings = make_settings(PrepareSettings, given(values) | {"dataroot": dataroot})
     dataset = open_dataset(dataroot, settings.version)
     with new_picture(picture, dataroot) as draft:
         scenes = dataset.catalogue.donors_for(dataset.catalogue.select(settings.split), settings.bank_scenes)
@@ -135,7 +103,7 @@ def bank(dataroot: DatarootPath, picture: PicturePath, **values: Any) -> None:
     log.info(f"{picture}: {len(donors.table):,} views. Vehicles: {counts or 'none'}")
 
 
-_add_flags(bank, "version", "split", "bank_scenes")
+add_flags(bank, "version", "split", "bank_scenes")
 
 
 @app.command()
@@ -186,64 +154,13 @@ def town(
     frames: Annotated[int, typer.Option(min=1, max=200, help="Key frames in each scene.")] = 6,
     seed: Annotated[int, typer.Option(min=0, help="Each seed is another town.")] = 0,
     sweeps: Annotated[bool, typer.Option("--sweeps", help="Also record between the key frames.")] = False,
+    val_scenes: Annotated[int, typer.Option(min=0, help="How many of the scenes are for validation.")] = 0,
 ) -> None:
     """Write the procedural dataset, in nuScenes format."""
     from boxplace.town.writer import write_town
 
-    write_town(folder, scenes, frames, seed, sweeps)
+    write_town(folder, scenes, frames, seed, sweeps, val_scenes)
     log.info(f"Wrote {scenes:,} scenes of {frames:,} frames to {folder}")
-
-
-@benchmark.command()
-def facing(store: StorePath) -> None:
-    """For a store made from the town: how many vehicles face the wrong way, judged against the town's own renders."""
-    from boxplace.evaluation.facing import judge_store
-
-    for name, tally in judge_store(store).items():
-        log.info(f"{name}: {tally}")
-
-
-@benchmark.command()
-def realism(
-    store: StorePath, edits: Annotated[int, typer.Option(min=20, help="The most edits to judge.")] = 200
-) -> None:
-    """How often a COCO detector finds the new vehicles, and how well a probe tells them from real ones."""
-    from boxplace.evaluation.realism import measure_realism
-
-    for kind, figures in measure_realism(store, edits).items():
-        log.info(f"{kind}: " + ", ".join(f"{name} {value:.3g}" for name, value in figures.items()))
-
-
-@benchmark.command()
-def verification(dataroot: DatarootPath, **values: Any) -> None:
-    """How many good paintings verification rejects, and how many with a fault put in."""
-    from boxplace.evaluation.verification import measure_verification
-
-    fixed = {"dataroot": dataroot, "store": home() / "unused", "tracks": False}
-    for name, (count, share) in measure_verification(make_settings(AugmentSettings, _given(values) | fixed)).items():
-        log.info(f"{name}: {share:.1%} of {count:,} rejected")
-
-
-_add_flags(verification, "version", "split", "edits", "seed", "generator", "model", "headings", "max_per_frame")
-
-
-@benchmark.command()
-def lidar(store: StorePath) -> None:
-    """New vehicles' lidar and radar returns against real ones', and the time that a sweep took."""
-    from boxplace.evaluation.lidar import measure_returns
-
-    table, sweep_ms = measure_returns(store)
-    log.info(f"{table.round(2).to_string()}\nEditing a lidar sweep took {sweep_ms:.1f} ms.")
-
-
-@benchmark.command()
-def occlusion(store: StorePath) -> None:
-    """For a store made from the town: how much of the walls, posts and trees in front was painted over."""
-    from boxplace.evaluation.occlusion import measure_occlusion
-
-    counts = measure_occlusion(store)
-    share = counts["painted_over"] / max(counts["pixels"], 1)
-    log.info("{:.2%} of {pixels:,} pixels in front of {views:,} views were painted over.".format(share, **counts))
 
 
 def main() -> None:

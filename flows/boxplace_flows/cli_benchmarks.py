@@ -1,0 +1,64 @@
+"""`boxplace benchmark`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from boxplace.files import home
+from boxplace.progress import log
+from boxplace.settings import AugmentSettings, make_settings
+from boxplace_flows.commands import DatarootPath, StorePath, add_flags, given
+
+benchmark = typer.Typer(help="Measure what was painted.", no_args_is_help=True)
+
+
+@benchmark.command()
+def facing(store: StorePath) -> None:
+    """For a store made from the town: how many vehicles face the wrong way, judged against the town's own renders."""
+    from boxplace.evaluation.facing import judge_store
+
+    for name, tally in judge_store(store).items():
+        log.info(f"{name}: {tally}")
+
+
+@benchmark.command()
+def realism(
+    store: StorePath, edits: Annotated[int, typer.Option(min=20, help="The most edits to judge.")] = 200
+) -> None:
+    """How often a COCO detector finds the new vehicles, and how well a probe tells them from real ones."""
+    from boxplace.evaluation.realism import measure_realism
+
+    for kind, figures in measure_realism(store, edits).items():
+        log.info(f"{kind}: " + ", ".join(f"{name} {value:.3g}" for name, value in figures.items()))
+
+
+@benchmark.command()
+def verification(dataroot: DatarootPath, **values: Any) -> None:
+    """How many good paintings verification rejects, and how many with a fault put in."""
+    from boxplace.evaluation.verification import measure_verification
+
+    fixed = {"dataroot": dataroot, "store": home() / "unused", "tracks": False}
+    for name, (count, share) in measure_verification(make_settings(AugmentSettings, given(values) | fixed)).items():
+        log.info(f"{name}: {share:.1%} of {count:,} rejected")
+
+
+add_flags(verification, "version", "split", "edits", "seed", "generator", "model", "headings", "max_per_frame")
+
+
+@benchmark.command()
+def lidar(store: StorePath) -> None:
+    """New vehicles' lidar and radar returns against real ones', and the time that a sweep took."""
+    from boxplace.evaluation.lidar import measure_returns
+
+    table, sweep_ms = measure_returns(store)
+    log.info(f"{table.round(2).to_string()}\nEditing a lidar sweep took {sweep_ms:.1f} ms.")
+
+
+@benchmark.command()
+def occlusion(store: StorePath) -> None:
+    """For a store made from the town: how much of the walls, posts and trees in front was painted over."""
+    from boxplace.evaluation.occlusion import measure_occlusion
+
+    counts = measure_occlusion(store)
+    share = counts["painted_over"] / max(counts["pixels"], 1)
+    log.info("{:.2%} of {pixels:,} pixels in front of {views:,} views were painted over.".format(share, **counts))

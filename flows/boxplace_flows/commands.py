@@ -1,0 +1,43 @@
+"""What the commands share."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from boxplace.settings import AugmentSettings, Settings, make_settings
+from boxplace_flows.flags import parameters_of
+from boxplace_flows.launching import run_flow
+from boxplace_flows.signatures import with_parameters
+
+StorePath = Annotated[Path, typer.Argument(help="A store from `boxplace augment`.")]
+DatarootPath = Annotated[Path, typer.Argument(help="The source dataset. It is only read.")]
+MovedSource = Annotated[Path | None, typer.Option(help="Where the source is now, if it has moved.")]
+PicturePath = Annotated[Path, typer.Argument(help="The .png or .jpg file to write.")]
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def add_flags(command: Callable[..., None], *names: str) -> None:
+    """Replaces a command's `**values` with some of augment's flags."""
+    own = [
+        (p.name, p.annotation, p.default) for p in inspect.signature(command).parameters.values() if p.name != "values"
+    ]
+    with_parameters(command, own + [flag for flag in parameters_of(AugmentSettings) if flag[0] in names])
+
+
+def flow_command(app: typer.Typer, name: str, entry: str, kind: type[Settings], summary: str) -> None:
+    def command(config: Path | None, **values: Any) -> None:
+        from boxplace.datasets.opening import locate
+
+        typed = given(values)
+        # The commonest mistakes need not wait for Prefect to start.
+        settings = make_settings(kind, typed, config).model_dump()
+        locate(settings["dataroot"], settings["version"])
+        run_flow(entry, typed | {"config": config})
+
+    app.command(name, help=summary)(with_parameters(command, parameters_of(kind)))

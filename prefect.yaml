@@ -15,5 +15,10 @@ deployments:
     entrypoint: boxplace_flows.train.train_model
     work_pool: *pool
   - name: default
+    entrypoint: boxplace_flows.benchmarks.nightly_benchmark
+    work_pool: *pool
+    schedules:
+      - cron: "0 2 * * *"
+  - name: default
     entrypoint: boxplace_flows.augment.augment_nuscenes
     work_pool: *pool

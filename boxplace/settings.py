@@ -11,13 +11,18 @@ from boxplace.errors import BoxplaceError, suggest
 VehicleClass = Literal["car", "truck", "bus", "trailer", "construction_vehicle", "motorcycle", "bicycle"]
 VEHICLE_CLASSES: tuple[str, ...] = get_args(VehicleClass)
 TWO_WHEELERS = ("motorcycle", "bicycle")
+Conditioning = Literal[
+    "box-map", "none", "depth", "box-depth", "corner-tokens", "pose-tokens", "six-channels", "visible-faces"
+]
+GeneratorName = Literal["transplant", "render", "diffusion"]
+REGISTRY_SCHEME = "models:"
 MAX_EDITS = 5_000_000
 MAX_RANGE_M = 70.0
 MIN_SIZE_M, MAX_SIZE_LWH_M = 0.2, (30.0, 8.0, 8.0)
 MAX_CONFIG_BYTES = 1_000_000
 
 
-def _split_commas(value: Any) -> Any:
+def split_commas(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
@@ -34,7 +39,8 @@ def _rising(span: tuple[float, float]) -> tuple[float, float]:
 
 
 LocalPath = Annotated[Path, AfterValidator(_local)]
-Names = Annotated[list[str], BeforeValidator(_split_commas)]
+ModelPath = Annotated[Path, AfterValidator(lambda path: path if path.parts[:1] == (REGISTRY_SCHEME,) else _local(path))]
+Names = Annotated[list[str], BeforeValidator(split_commas)]
 Range = Annotated[float, Field(ge=0, le=MAX_RANGE_M)]
 
 
@@ -82,6 +88,18 @@ class TrainSettings(PrepareSettings):
     """The model folder to write. The same command again resumes it."""
     preset: Literal["small", "sd2"] = "small"
     """small trains on a CPU; sd2 is the paper's model."""
+    conditioning: Conditioning = "box-map"
+    """What tells the model the pose."""
+    exemplar: bool = False
+    """A picture of a vehicle takes the prompt's place, which keeps one look across cameras and along a track."""
+    exemplar_encoder: str = "facebook/dinov2-small"
+    """For sd2: the hub id or folder of the DINO model that reads the exemplar."""
+    gpus: int = Field(1, ge=1, le=64)
+    """How many of this machine's GPUs share each batch; with none, as many processes on the CPU."""
+    batch: int | None = Field(None, ge=1, le=4096)
+    """Examples in a step, over all GPUs; by default the preset's."""
+    previews: int = Field(8, ge=0, le=64)
+    """How many samples to paint for MLflow at each checkpoint."""
     minutes: float | None = Field(None, gt=0)
     """Stop after this much training, preparation not counted."""
     steps: int | None = Field(None, ge=1)
@@ -105,7 +123,7 @@ class AugmentSettings(PrepareSettings):
     """Each new vehicle stays through its scene; by default only where the source has its sweeps."""
     moving_share: float = Field(0.5, ge=0, le=1)
     """The share of sampled tracks that look for a way to drive along the road."""
-    generator: Literal["transplant", "render", "diffusion"] | None = None
+    generator: GeneratorName | None = None
     """What paints the vehicles; by default transplant, or the one that --model, --meshes or --repaint is for."""
     meshes: LocalPath | None = None
     """For render: a folder with glTF files in a folder per class, instead of the built-in vehicles."""
@@ -115,11 +133,11 @@ class AugmentSettings(PrepareSettings):
     """The hub id or folder of the Stable Diffusion model that repaints."""
     repaint_controlnet: str = "lllyasviel/control_v11f1p_sd15_depth"
     """The hub id or folder of its depth ControlNet."""
-    model: LocalPath | None = None
-    """For diffusion: a model folder from `boxplace train`; on the town, the shipped one by default."""
+    model: ModelPath | None = None
+    """For diffusion: a model folder, or a registry URI such as models:/NAME/latest; on the town, the shipped one by default."""
     sampling_steps: int | None = Field(None, ge=1, le=1000)
     """For diffusion: denoising steps; by default the model's own."""
-    classes: Annotated[list[VehicleClass], BeforeValidator(_split_commas)] | None = None
+    classes: Annotated[list[VehicleClass], BeforeValidator(split_commas)] | None = None
     """Classes to place, in equal shares; by default all that the generator makes, as often as in the data or bank."""
     headings: Literal["road", "uniform", "steps"] = "road"
     """Along the road, uniform, or in fixed steps from the ego heading."""

@@ -4,6 +4,9 @@ import cv2
 import numpy as np
 
 from boxplace.arrays import Floats
+from boxplace.arrays import Pixels
+from boxplace.geometry.windows import Window
+from boxplace.meshes.standins import likely_silhouette
 from boxplace.bank.donors import Donor, px_per_m
 from boxplace.blending.blend import Sprite, blurred
 from boxplace.blending.light import Optics
@@ -47,3 +50,10 @@ def _plane_points_m(donor: Donor, box: Box) -> Floats:
     (left, top), (right, bottom) = hit_px.min(0), hit_px.max(0)
     corners_px = np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
     return np.asarray(camera.position_m + camera.rays(corners_px) / np.polyval(line, corners_px[:, :1]))
+
+
+def stretched(donor: Donor, box: Box, camera: Camera) -> tuple[Window, Pixels]:
+    """Plain paste, which benchmarks compare with: the cut-out, resized to where the box puts a vehicle."""
+    window = Window.around(likely_silhouette(donor.vehicle_class, box, camera))
+    rgba = Window(*cv2.boundingRect(donor.rgba[..., 3].copy())).cut(donor.rgba)
+    return window, cv2.resize(rgba, (window.width, window.height), interpolation=cv2.INTER_AREA)

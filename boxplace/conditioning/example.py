@@ -2,20 +2,59 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
 
 from boxplace.arrays import Floats, Mask, Pixels
-from boxplace.conditioning.box_map import draw_box_map
-from boxplace.conditioning.crops import resize, resize_mask
+from boxplace.conditioning.box_map import mirrored
+from boxplace.conditioning.crops import CONTEXT, resize, resize_mask
+from boxplace.conditioning.hints import draw_hint
+
+_GREY = (128, 128, 128)
+
+
+@dataclass(frozen=True, eq=False)
+class Crop:
+    """A square around a box, at any size."""
+
+    picture: Pixels
+    mask: Mask  # Where to paint.
+    corners: Floats
+    vehicle_class: str
+    nearness: Pixels | None = None
+
+    def mirrored(self) -> Crop:
+        nearness = None if self.nearness is None else self.nearness[:, ::-1]
+        pictures = {"picture": self.picture[:, ::-1], "mask": self.mask[:, ::-1], "nearness": nearness}
+        return replace(self, corners=mirrored(self.corners), **pictures)  # type: ignore[arg-type]
+
+    def as_exemplar(self, side_px: int, turn_deg: float = 0) -> Pixels:
+        """What is in its mask, on grey, filling the square."""
+        wide_px = round(CONTEXT * side_px)
+        alone = resize(np.where(self.mask[..., None], self.picture, np.uint8(_GREY)), wide_px)
+        turn = cv2.getRotationMatrix2D(((wide_px - 1) / 2,) * 2, turn_deg, 1)
+        turn[:, 2] -= (wide_px - side_px) / 2
+        return cv2.warpAffine(alone, turn, (side_px, side_px), borderValue=_GREY)
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
     picture: Pixels
-    mask: Mask  # Where to paint.
-    box_map: Pixels
+    mask: Mask
+    hint: Pixels
+    corners: Floats
     vehicle_class: str
+    exemplar: Pixels  # Of no size for a model that takes none.
 
     @classmethod
-    def from_crop(cls, picture: Pixels, mask: Mask, corners: Floats, vehicle_class: str, side_px: int) -> Example:
-        return cls(resize(picture, side_px), resize_mask(mask, side_px), draw_box_map(corners, side_px), vehicle_class)
+    def of(cls, crop: Crop, conditioning: str, side_px: int, exemplar: Pixels | None = None) -> Example:
+        return cls(
+            resize(crop.picture, side_px),
+            resize_mask(crop.mask, side_px),
+            draw_hint(conditioning, crop.corners, crop.nearness, side_px),
+            crop.corners,
+            crop.vehicle_class,
+            np.zeros((0, 0, 3), np.uint8) if exemplar is None else exemplar,
+        )

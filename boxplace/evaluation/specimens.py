@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from boxplace.arrays import Pixels
+from boxplace.bank.carrying import stretched
 from boxplace.bank.matching import Bank
 from boxplace.datasets.frames import Annotation, Frame, Picture
 from boxplace.datasets.index import Dataset
@@ -121,9 +122,8 @@ def _plain_paste(
         if not len(entries) or not view:
             continue
         entry = int(rng.choice(entries))
-        rgba, whole = bank.donor(entry).rgba, Window.around(likely_silhouette(new.vehicle_class, box, camera))
-        rgba = Window(*cv2.boundingRect(rgba[..., 3].copy())).cut(rgba)
-        rgba = new.window.cut(cv2.resize(rgba, (whole.width, whole.height), interpolation=cv2.INTER_AREA), whole)
+        whole, rgba = stretched(bank.donor(entry), box, camera)
+        rgba = new.window.cut(rgba, whole)
         shown = (rgba[..., 3] > 127) & ~masks.in_front(view, new.window)
         pixels[new.window.slices()][shown] = rgba[..., :3][shown]
         pasted.append(replace(new, kind=PASTED, vehicle=bank.text("instance", entry)))

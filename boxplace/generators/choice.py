@@ -12,7 +12,8 @@ from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.edits.protocol import Generator
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest_files
+from boxplace.files import digest, digest_files
+from boxplace.preparing.crops import Crops, prepare_crops
 from boxplace.generators.transplant import Transplant
 from boxplace.models.card import TOWN_MODEL, model_digest, read_card
 from boxplace.preparing.scene_cache import Prepare
@@ -29,6 +30,7 @@ class GeneratorChoice:
     keeps_look: bool = True  # Across cameras and along a track.
     is_exact: bool = False  # Its pixels cannot disagree with the pose.
     takes_exemplars: bool = False
+    follows_heading: bool = True  # Some of the paper's conditionings cannot tell front from back.
     # A class whose donors are all from one scene has none for that scene, where they already show.
     barren_scenes: Mapping[str, int] = field(default_factory=dict)
 
@@ -121,14 +123,30 @@ class _Diffusion:
                 f"{folder}: was trained on validation or test scenes ({leaked[0]}), "
                 f"so it may not edit training scenes ({training[0]})"
             )
+        files, classes, content = [folder.resolve()], card.classes, model_digest(folder)
+        if card.exemplar:
+            # A target is its own exemplar, so the edited scenes count too.
+            wanted = {*dataset.catalogue.donors_for(scenes, settings.bank_scenes), *scenes}
+            sources = [scene for scene in dataset.catalogue.donors_for(scenes) if scene in wanted]
+            files += prepare(prepare_crops, dataset, sources, "exemplars")
+            classes = tuple(name for name in Crops(files[1:]).classes if name in classes)
+            content = digest(content, [file.name for file in files[1:]])
+            if not classes:
+                raise BoxplaceError(f"{dataset.dataroot}: shows no clear {' or '.join(card.classes)} for an exemplar")
         return GeneratorChoice(
-            "diffusion", dict.fromkeys(card.classes, 0), model_digest(folder), (folder.resolve(),), False
+            "diffusion",
+            dict.fromkeys(classes, 0),
+            content,
+            tuple(files),
+            keeps_look=bool(card.exemplar),
+            takes_exemplars=bool(card.exemplar),
+            follows_heading=card.conditioning not in ("none", "depth", "box-depth"),
         )
 
     def load(self, settings: AugmentSettings, choice: GeneratorChoice, daylight: Daylight) -> Generator:
         from boxplace.generators.diffusion import Diffusion
 
-        return Diffusion(choice.files[0], choice.digest, settings.sampling_steps)
+        return Diffusion(choice.files, choice.digest, settings.sampling_steps)
 
 
 # Each imports torch or OpenGL only where it is loaded.

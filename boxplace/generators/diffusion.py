@@ -1,6 +1,7 @@
-"""The paper's method: inpaint the box's hull, steered by its box map."""
+"""The paper's method: inpaint the box's hull, steered by the box."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,9 +10,12 @@ import numpy as np
 
 from boxplace.arrays import Pixels
 from boxplace.conditioning.crops import crop_corners, crop_window, resize
-from boxplace.conditioning.example import Example
+from boxplace.conditioning.example import Crop, Example
+from boxplace.edits.views import View
+from boxplace.preparing.crops import Crops
+from boxplace.preparing.depth import nearness
 from boxplace.edits.protocol import PaintRequest, Refit
-from boxplace.edits.types import Declined, Edit, Layer
+from boxplace.edits.types import Declined, Edit, Layer, Look
 from boxplace.geometry.windows import Window, dilated
 from boxplace.meshes.standins import likely_silhouette
 from boxplace.models.folder import load_model
@@ -22,26 +26,32 @@ from boxplace.preparing.masks import segment
 
 
 @lru_cache(maxsize=1)
-def _loaded(folder: Path, digest: str) -> Inpainter:
+def _loaded(files: tuple[Path, ...], digest: str) -> tuple[Inpainter, Crops | None]:
     """A worker may outlive a model: the digest makes it load one that was trained on."""
-    return load_model(folder)
+    return load_model(files[0]), Crops(files[1:]) if files[1:] else None
 
 
 class Diffusion:
     batch = 8
 
-    def __init__(self, folder: Path, digest: str, steps: int | None) -> None:
-        self.model, self.steps = _loaded(folder, digest), steps
+    def __init__(self, files: tuple[Path, ...], digest: str, steps: int | None) -> None:
+        """`files` are the model's folder and, if it takes exemplars, the crops to choose them from."""
+        (self.model, self.exemplars), self.steps = _loaded(files, digest), steps
 
     def cast(self, edit: Edit, placed: Sequence[Edit], refit: Refit) -> Edit:
+        _check_distance(edit)
+        if self.exemplars:
+            return replace(edit, look=_look(self.exemplars, edit))
         # The seed alone would give each camera another vehicle.
         if len(edit.views) > 1:
             raise Declined("two cameras see it, and the model cannot keep one look in both")
-        _crop(edit)
         return edit
 
     def follow(self, edit: Edit, neighbours: Sequence[Edit]) -> Edit:
-        raise Declined("the model cannot keep one look along a track")
+        if not self.exemplars:
+            raise Declined("the model cannot keep one look along a track")
+        _check_distance(edit)
+        return edit
 
     def paint(self, requests: Sequence[PaintRequest]) -> list[Layer]:
         examples = [self._example(request) for request in requests]
@@ -49,16 +59,34 @@ class Diffusion:
         return [_layer(request, crop) for request, crop in zip(requests, crops, strict=True)]
 
     def _example(self, request: PaintRequest) -> Example:
-        edit, window = request.edit, _crop(request.edit)
-        mask = window.fill(request.view.outline) & ~window.cut(request.hidden)
-        corners = crop_corners(request.view.camera, edit.box, window)
-        return Example.from_crop(
-            window.cut(request.picture), mask, corners, edit.slot.vehicle_class, self.model.card.side_px
+        edit, view, card, exemplar = request.edit, request.view, self.model.card, None
+        window = _crop(edit, view)
+        mask, corners = (
+            window.fill(view.outline) & ~window.cut(request.hidden),
+            crop_corners(view.camera, edit.box, window),
         )
+        near = nearness(edit.frame.picture(view.channel), window) if card.conditioning == "depth" else None
+        if card.exemplar and self.exemplars:  # Always mirrored, as in the paper.
+            exemplar = self.exemplars[edit.look.number].mirrored().as_exemplar(card.exemplar.side_px)
+        crop = Crop(window.cut(request.picture), mask, corners, edit.slot.vehicle_class, near)
+        return Example.of(crop, card.conditioning, card.side_px, exemplar)
+
+
+def _look(exemplars: Crops, edit: Edit) -> Look:
+    """The vehicle that the plan names, or else the one that it stands in for, or else any of its class."""
+    slot, usable = edit.slot, exemplars.vehicle_class == edit.slot.vehicle_class
+    name = slot.exemplar or (slot.target if slot.action != "replace" else "")
+    if len(named := np.flatnonzero(usable & ((exemplars.token == name) | (exemplars.instance == name)))):
+        number = int(named[np.abs(exemplars.time_s[named] - edit.frame.time_s).argmin()])
+    elif slot.exemplar:
+        raise Declined("its exemplar is no clearly seen vehicle of its class")
+    else:
+        number = int(np.random.default_rng(edit.seed).choice(np.flatnonzero(usable)))
+    return Look(str(exemplars.token[number]), str(exemplars.instance[number]), number)
 
 
 def _layer(request: PaintRequest, crop: Pixels) -> Layer:
-    edit, camera, square = request.edit, request.view.camera, _crop(request.edit)
+    edit, camera, square = request.edit, request.view.camera, _crop(request.edit, request.view)
     outline = Window.around(request.view.outline)
     window = outline.grown(max(outline.width, outline.height) // 8 + 2) & camera.window
     colour, hidden = window.cut(resize(crop, square.width), square), window.cut(request.hidden)
@@ -76,7 +104,12 @@ def _layer(request: PaintRequest, crop: Pixels) -> Layer:
     return Layer(window, colour.astype(np.float32), alpha, np.zeros_like(alpha), solid)
 
 
-def _crop(edit: Edit) -> Window:
-    if window := crop_window(edit.views[0].camera, edit.box):
+def _check_distance(edit: Edit) -> None:
+    for view in edit.views:
+        _crop(edit, view)
+
+
+def _crop(edit: Edit, view: View) -> Window:
+    if window := crop_window(view.camera, edit.box):
         return window
     raise Declined("too near a camera")

@@ -5,17 +5,28 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from boxplace.conditioning.hints import HINT_CHANNELS
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest_files
+from boxplace.settings import Conditioning
 
 CARD_FILE = "model.json"
 TOWN_MODEL = Path(__file__).with_name("town")
+
+
+class ExemplarCard(BaseModel, frozen=True):
+    side_px: int
+    patch_px: int
+    width: int  # Of its transformer blocks.
+    has_dino: bool  # Without, they read patches of pixels.
 
 
 class ModelCard(BaseModel, frozen=True):
     kind: Literal["box-inpainter"] = "box-inpainter"
     format_version: Literal[1] = 1
     preset: str
+    conditioning: Conditioning = "box-map"
+    exemplar: ExemplarCard | None = None
     side_px: int
     patch_px: int | None  # The model works on patches of pixels; none means on the latents of `vae/`.
     classes: tuple[str, ...]
@@ -25,6 +36,10 @@ class ModelCard(BaseModel, frozen=True):
     trained_steps: int = 0
     scenes: tuple[str, ...] = ()
     held_out_scenes: tuple[str, ...] = ()
+
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self.exemplar) or self.conditioning.endswith("tokens")
 
 
 def read_card(folder: Path) -> ModelCard:
@@ -47,10 +62,17 @@ def read_card(folder: Path) -> ModelCard:
 
 
 def model_digest(folder: Path) -> str:
-    return digest_files(_files(folder, read_card(folder)))
+    return digest_files(model_files(folder))
+
+
+def model_files(folder: Path) -> list[Path]:
+    return _files(folder, read_card(folder))
 
 
 def _files(folder: Path, card: ModelCard) -> list[Path]:
-    networks = ["unet", "controlnet"] + ["vae"] * (card.patch_px is None)
-    weights = [f"{name}/{file}" for name in networks for file in ("config.json", "diffusion_pytorch_model.safetensors")]
-    return [folder / name for name in (CARD_FILE, "prompts.safetensors", "scheduler/scheduler_config.json", *weights)]
+    networks = ["unet"] + ["controlnet"] * (card.conditioning in HINT_CHANNELS) + ["vae"] * (card.patch_px is None)
+    names = [CARD_FILE, "prompts.safetensors", "scheduler/scheduler_config.json"]
+    names += [f"{name}/{file}" for name in networks for file in ("config.json", "diffusion_pytorch_model.safetensors")]
+    names += ["tokens.safetensors"] * card.has_tokens
+    names += ["dino/config.json"] * bool(card.exemplar and card.exemplar.has_dino)
+    return [folder / name for name in names]

@@ -16,3 +16,10 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 def fast_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device))
+
+
+def describe_device() -> str:
+    """What speeds can be compared on."""
+    if best_device().type == "cuda":
+        return f"cuda ({torch.cuda.get_device_name()})"
+    return f"cpu ({torch.cpu.get_capabilities().get('cpu_name', 'unnamed')}, {torch.get_num_threads()} threads)"

@@ -18,7 +18,7 @@ ENCODER = "facebook/dinov2-small"
 TOWN_EYES = Path(__file__).with_name("town_eyes.safetensors")
 GRID = (18, 14)  # Columns and rows. At 12 by 8, DINOv2 tells front from back half as well.
 TOWN_PATCH_PX, TOWN_CHANNELS = 4, 64
-_MEAN, _SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32) * 255
+MEAN, SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32) * 255
 
 
 def pretrained(kind: Any, name: str) -> Any:
@@ -35,7 +35,7 @@ def pretrained(kind: Any, name: str) -> Any:
 
 def normalised(pictures: Pixels) -> torch.Tensor:
     """A stack of pictures as ImageNet's networks take it."""
-    return torch.from_numpy((pictures - _MEAN) / _SPREAD).permute(0, 3, 1, 2).to(best_device())
+    return torch.from_numpy((pictures - MEAN) / SPREAD).permute(0, 3, 1, 2).to(best_device())
 
 
 def on_grid(crop: Pixels, patch_px: int) -> Pixels:

@@ -7,9 +7,10 @@ from diffusers import AutoencoderKL, ControlNetModel, DDIMScheduler, UNet2DCondi
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from boxplace.conditioning.hints import HINT_CHANNELS
 from boxplace.errors import BoxplaceError
 from boxplace.files import staged
-from boxplace.models.card import CARD_FILE, read_card
+from boxplace.models.card import CARD_FILE, ModelCard, read_card
 from boxplace.models.codecs import PatchCodec, VaeCodec
 from boxplace.models.device import best_device
 from boxplace.models.inpainter import Inpainter
@@ -18,17 +19,23 @@ from boxplace.models.inpainter import Inpainter
 def save_model(model: Inpainter, folder: Path, dtype: torch.dtype) -> None:
     # The card goes first and returns last, so that a half-written folder is no model.
     (folder / CARD_FILE).unlink(missing_ok=True)
-    networks = {"unet": model.unet, "controlnet": model.controlnet}
-    if isinstance(model.codec, VaeCodec):
-        networks["vae"] = model.codec.vae
-    for name, network in networks.items():
-        network.save_config(folder / name)
-        weights = {key: value.to("cpu", dtype).contiguous() for key, value in network.state_dict().items()}
-        save_file(weights, folder / name / "diffusion_pytorch_model.safetensors")
+    vae = model.codec.vae if isinstance(model.codec, VaeCodec) else None
+    for name, network in {"unet": model.unet, "controlnet": model.controlnet, "vae": vae}.items():
+        if network:
+            network.save_config(folder / name)
+            _save_weights(network, folder / name / "diffusion_pytorch_model.safetensors", dtype)
+    if model.tokens:
+        _save_weights(model.tokens, folder / "tokens.safetensors", dtype)
+    if model.card.exemplar and model.card.exemplar.has_dino:
+        model.tokens["exemplar"].dino.config.save_pretrained(folder / "dino")  # type: ignore[union-attr]
     model.scheduler.save_config(folder / "scheduler")
     save_file({"prompts": model.prompt_table.cpu().contiguous()}, folder / "prompts.safetensors")
     with staged(folder / CARD_FILE) as draft:
         draft.write_text(model.card.model_dump_json(indent=2) + "\n")
+
+
+def _save_weights(network: torch.nn.Module, path: Path, dtype: torch.dtype) -> None:
+    save_file({key: value.to("cpu", dtype).contiguous() for key, value in network.state_dict().items()}, path)
 
 
 def load_model(folder: Path) -> Inpainter:
@@ -36,7 +43,8 @@ def load_model(folder: Path) -> Inpainter:
     options = {"use_safetensors": True, "local_files_only": True}
     try:
         unet = UNet2DConditionModel.from_pretrained(folder / "unet", **options)
-        controlnet = ControlNetModel.from_pretrained(folder / "controlnet", **options)
+        is_hinted = card.conditioning in HINT_CHANNELS
+        controlnet = ControlNetModel.from_pretrained(folder / "controlnet", **options) if is_hinted else None
         codec = (
             PatchCodec(card.patch_px)
             if card.patch_px
@@ -44,8 +52,19 @@ def load_model(folder: Path) -> Inpainter:
         )
         scheduler = DDIMScheduler.from_pretrained(folder / "scheduler")
         prompts = load_file(folder / "prompts.safetensors")["prompts"]
+        model = Inpainter(card, unet, controlnet, codec, scheduler, prompts, _empty_dino(folder, card)).float().eval()
+        if card.has_tokens:
+            model.tokens.load_state_dict(load_file(folder / "tokens.safetensors"))
     except (OSError, ValueError, RuntimeError, KeyError, SafetensorError) as error:
         raise BoxplaceError(f"{folder}: damaged model ({str(error).strip().splitlines()[0]})") from None
-    model = Inpainter(card, unet, controlnet, codec, scheduler, prompts).float().eval()
     model.to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
     return model
+
+
+def _empty_dino(folder: Path, card: ModelCard) -> torch.nn.Module | None:
+    if not (card.exemplar and card.exemplar.has_dino):
+        return None
+    from transformers import AutoConfig, AutoModel  # Slow to import.
+
+    dino: torch.nn.Module = AutoModel.from_config(AutoConfig.from_pretrained(folder / "dino", trust_remote_code=False))
+    return dino

@@ -1,42 +1,93 @@
 """Training crops with the paper's masks: the box's hull, less the labelled objects in front. One Arrow file a scene."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from boxplace.arrays import Pixels
+from boxplace.arrays import Ints, Pixels
 from boxplace.conditioning.crops import crop_corners, crop_window, resize, resize_mask
+from boxplace.conditioning.example import Crop
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.frames import Frame, Picture
 from boxplace.datasets.index import Dataset
+from boxplace.files import digest
+from boxplace.preparing.depth import depth_source, nearness
 from boxplace.preparing.masks import PictureMasks
-from boxplace.preparing.scene_cache import ScenePart, cached_rows
+from boxplace.preparing.scene_cache import ScenePart, SceneStep, cached_rows, read_rows
 
-CROP_FORMAT = 2
+CROP_FORMAT = 3
 TRAINED_CLASSES = ("car", "truck", "bus")
 MAX_SIDE_PX = 512
 MIN_SIDE_PX = 64
 MIN_IN_PICTURE_SHARE = 0.6
 MIN_UNMASKED_SHARE = 0.4
 _SCHEMA = pa.schema(
-    {"vehicle_class": pa.string(), "corners": pa.list_(pa.float32()), "jpeg": pa.binary(), "mask_png": pa.binary()}
+    dict.fromkeys(("vehicle_class", "token", "instance"), pa.string())
+    | {"time_s": pa.float64(), "corners": pa.list_(pa.float32())}
+    | dict.fromkeys(("jpeg", "mask_png", "nearness_png"), pa.binary())
 )
 
 
-def prepare_crops(dataset: Dataset, scene: SceneEntry, advance: Callable[[int], None] = lambda _: None) -> ScenePart:
+def prepare_crops(
+    dataset: Dataset, scene: SceneEntry, advance: Callable[[int], None] = lambda _: None, with_depth: bool = False
+) -> ScenePart:
     def rows(frames: list[Frame]) -> Iterator[list[dict[str, Any]]]:
-        return ([row for picture in frame.pictures for row in _crops(frame, picture)] for frame in frames)
+        return ([row for picture in frame.pictures for row in _crops(frame, picture, with_depth)] for frame in frames)
 
-    return cached_rows(f"crops-{CROP_FORMAT}", _SCHEMA, dataset, scene, rows, advance)
+    folder = f"crops-{CROP_FORMAT}" + f"/depth-{digest(depth_source())[:8]}" * with_depth
+    return cached_rows(folder, _SCHEMA, dataset, scene, rows, advance)
 
 
-def _crops(frame: Frame, picture: Picture) -> Iterator[dict[str, Any]]:
+def crops_for(conditioning: str) -> SceneStep:
+    return partial(prepare_crops, with_depth=conditioning == "depth")
+
+
+class Crops:
+    def __init__(self, files: Sequence[Path]) -> None:
+        self.table = read_rows(files)
+        self.vehicle_class, self.token, self.instance, self.time_s = (
+            np.array(self.table[name].to_pylist()) for name in ("vehicle_class", "token", "instance", "time_s")
+        )
+        self._views: dict[str, list[int]] = defaultdict(list)  # By instance.
+        for number, instance in enumerate(self.instance.tolist()):
+            self._views[instance].append(number)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, number: int) -> Crop:
+        row = self.table.slice(number, 1).to_pylist()[0]
+        picture, mask = (_decoded(row[name]) for name in ("jpeg", "mask_png"))
+        near = _decoded(row["nearness_png"]) if row["nearness_png"] else None
+        return Crop(picture, mask, np.reshape(row["corners"], (8, 3)), row["vehicle_class"], near)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(name for name in TRAINED_CLASSES if name in self.vehicle_class)
+
+    def neighbours(self, number: int) -> Ints:
+        """The same vehicle in the nearest other frames; where it has none, its own crop."""
+        views = np.array(self._views[self.instance[number]])
+        gaps_s = np.abs(self.time_s[views] - self.time_s[number])
+        gaps_s[self.token[views] == self.token[number]] = np.inf
+        return np.asarray(views[gaps_s <= 1.5 * gaps_s.min()])
+
+
+def _crops(frame: Frame, picture: Picture, with_depth: bool) -> Iterator[dict[str, Any]]:
     masks, camera = PictureMasks(frame, picture), picture.camera
     for annotation in frame.annotations:
-        if annotation.vehicle_class not in TRAINED_CLASSES or annotation.visibility in (1, 2):
+        if (
+            annotation.vehicle_class not in TRAINED_CLASSES
+            or annotation.visibility in (1, 2)
+            or annotation.is_synthetic
+        ):
             continue
         box = annotation.box
         view, window = masks.sightlines.view(box), crop_window(camera, box)
@@ -51,10 +102,18 @@ def _crops(frame: Frame, picture: Picture) -> Iterator[dict[str, Any]]:
         side_px = min(window.width, MAX_SIDE_PX)
         yield {
             "vehicle_class": annotation.vehicle_class,
+            "token": annotation.token,
+            "instance": annotation.instance,
+            "time_s": frame.time_s,
+            "nearness_png": _encoded(resize(nearness(picture, window), side_px), "PNG") if with_depth else None,
             "corners": crop_corners(camera, box, window).ravel(),
             "jpeg": _encoded(resize(window.cut(masks.pixels), side_px), "JPEG", quality=95, subsampling=0),
             "mask_png": _encoded(resize_mask(mask, side_px), "PNG"),
         }
+
+
+def _decoded(content: bytes) -> Pixels:
+    return np.asarray(Image.open(io.BytesIO(content)))
 
 
 def _encoded(pixels: Pixels, kind: str, **options: Any) -> bytes:

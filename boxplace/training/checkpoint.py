@@ -19,16 +19,17 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 class TrainingState:
     identity: str  # A digest of the data and the settings.
     weights: list[Tensor]
-    averages: list[Tensor]
+    averages: list[Tensor]  # Empty where the preset keeps none.
     optimiser: Optimiser
     step: int = 0
     trained_s: float = 0.0
 
     def save(self, path: Path) -> None:
         tensors: dict[str, Tensor] = {}
-        for number, (weight, average) in enumerate(zip(self.weights, self.averages, strict=True)):
-            parts = {"weight": weight, "average": average, **self.optimiser.moments(self.optimiser.slots[number])}
-            tensors |= {f"{number}.{name}": tensor.detach().cpu().contiguous() for name, tensor in parts.items()}
+        for number, weight in enumerate(self.weights):
+            parts = {"weight": weight, **self.optimiser.moments(self.optimiser.slots[number])}
+            parts |= {"average": self.averages[number]} if self.averages else {}
+            tensors |= {f"{number}.{name}": _as_stored(tensor.detach()).cpu() for name, tensor in parts.items()}
         with staged(path) as draft:
             save_file(
                 tensors, draft, {"identity": self.identity, "step": str(self.step), "trained_s": str(self.trained_s)}
@@ -43,14 +44,20 @@ class TrainingState:
                     raise BoxplaceError(f"{path.parent}: was trained on other data or settings; name a new folder")
                 for name in file.keys():  # noqa: SIM118 (it is no dict)
                     number, part = name.split(".")
-                    weight, tensor = self.weights[int(number)], file.get_tensor(name)
+                    slot, tensor = self.optimiser.slots[int(number)], file.get_tensor(name)
                     if part in ("weight", "average"):
-                        (weight if part == "weight" else self.averages[int(number)]).copy_(tensor)
+                        _as_stored((self.weights if part == "weight" else self.averages)[int(number)]).copy_(tensor)
+                    elif part == "step":
+                        self.optimiser.moments(slot)[part] = tensor.to(slot.device)
                     else:
-                        slot = self.optimiser.slots[int(number)]
                         # The fused optimiser needs its moments in their weight's memory layout.
-                        moment = torch.empty_like(slot).copy_(tensor) if tensor.ndim else tensor.to(slot.device)
-                        self.optimiser.moments(slot)[part] = moment
+                        moment = self.optimiser.moments(slot)[part] = torch.empty_like(slot)
+                        _as_stored(moment).copy_(tensor)
         except SafetensorError as error:
             raise BoxplaceError(f"{path}: damaged checkpoint ({error}); delete it to train from the start") from None
         self.step, self.trained_s = int(facts["step"]), float(facts["trained_s"])
+
+
+def _as_stored(tensor: Tensor) -> Tensor:
+    """A convolution's weights lie channels-last. Putting them in order would take a second copy of them all."""
+    return tensor.movedim(1, -1) if tensor.ndim == 4 else tensor

@@ -1,9 +1,10 @@
-"""The training loop, for both presets."""
+"""The training loop, for both presets, in one process or in each of several."""
 
 import itertools
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +17,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader
 
 from boxplace.arrays import Pixels
+from boxplace.conditioning.box_map import draw_box_map
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest, refuse_inside, refuse_occupied
@@ -25,15 +27,15 @@ from boxplace.models.folder import save_model
 from boxplace.models.inpainter import Batch, Inpainter
 from boxplace.models.presets import PRESETS
 from boxplace.models.sampler import sample
+from boxplace.preparing.crops import Crops
 from boxplace.progress import Progress, log
 from boxplace.settings import TrainSettings
 from boxplace.training.checkpoint import CHECKPOINT_FILE, TrainingState
-from boxplace.training.data import Batches, Crops
+from boxplace.training.data import Batches, training_example
 from boxplace.training.optimiser import Optimiser
 
 CHECKPOINT_INTERVAL_S = 300.0
 LOG_STEPS = 50
-GRID_EXAMPLES = 8
 
 
 class Tracker(Protocol):
@@ -42,20 +44,26 @@ class Tracker(Protocol):
     def picture(self, name: str, pixels: Pixels) -> None: ...
 
 
-def check_destination(settings: TrainSettings) -> None:
+def check_settings(settings: TrainSettings) -> None:
     refuse_inside(settings.model, settings.dataroot)
     if not (settings.model / CHECKPOINT_FILE).exists():
         refuse_occupied(settings.model, "model")
+    if (batch := settings.batch or PRESETS[settings.preset].batch) % settings.gpus:
+        raise BoxplaceError(f"gpus: {settings.gpus} cannot share a batch of {batch}; give a multiple as --batch")
+    if 0 < torch.cuda.device_count() < settings.gpus:
+        raise BoxplaceError(f"gpus: this machine has {torch.cuda.device_count()}, not {settings.gpus}")
 
 
 class Trainer:
     def __init__(self, settings: TrainSettings, crop_files: Sequence[Path], scenes: Sequence[SceneEntry]) -> None:
-        check_destination(settings)
-        self.settings, self.preset, self.crops = settings, PRESETS[settings.preset], Crops(crop_files)
+        preset = PRESETS[settings.preset]
+        steps = preset.token_steps.get(settings.conditioning, preset.steps)
+        self.preset = replace(preset, batch=settings.batch or preset.batch, steps=steps)
+        self.settings, self.crops = settings, Crops(crop_files)
         if not self.crops:
             raise BoxplaceError(f"{settings.dataroot}: these scenes show no clear car, truck or bus to train on")
         torch.manual_seed(settings.seed)
-        self.model = self.preset.build(self.crops.classes, settings.base)
+        self.model = self.preset.build(self.crops.classes, settings)
         origin = {
             "scenes": tuple(s.name for s in scenes),
             "held_out_scenes": tuple(s.name for s in scenes if s.held_out),
@@ -64,17 +72,21 @@ class Trainer:
         self.accelerator = Accelerator(
             mixed_precision="bf16" if has_fast_bfloat16(best_device()) else "no", cpu=best_device().type == "cpu"
         )
-        self.model.to(self.accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model.train().to(self.accelerator.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for network in filter(None, (self.model.unet, self.model.controlnet)) if preset.saves_memory else ():
+            network.enable_gradient_checkpointing()
         weights: list[Tensor] = [weight for weight in self.model.parameters() if weight.requires_grad]
         optimiser = Optimiser(weights, self.preset.muon)
         self.network = self.accelerator.prepare(self.model)
-        self.ema = EMAModel(weights, decay=self.preset.ema_decay, foreach=True)
-        identity = digest([file.name for file in crop_files], settings.preset, settings.base, settings.seed)
-        self.state = TrainingState(identity, weights, self.ema.shadow_params, optimiser)
+        self.ema = EMAModel(weights, decay=preset.ema_decay, foreach=True) if preset.ema_decay else None
+        chosen = settings.model_dump(include={"preset", "base", "seed", "conditioning", "exemplar", "exemplar_encoder"})
+        identity = digest([file.name for file in crop_files], chosen, self.preset.batch)
+        self.state = TrainingState(identity, weights, self.ema.shadow_params if self.ema else [], optimiser)
         self.checkpoint = settings.model / CHECKPOINT_FILE
         if self.checkpoint.exists():
             self.state.restore(self.checkpoint)
-            self.ema.optimization_step = self.state.step
+            if self.ema:
+                self.ema.optimization_step = self.state.step
             log.info(f"Resuming {settings.model} at step {self.state.step:,}")
 
     @property
@@ -85,16 +97,17 @@ class Trainer:
 
     def run(self, tracker: Tracker) -> ModelCard:
         state, losses, saved_s = self.state, [], self.state.trained_s
-        batches = Batches(self.crops, self.model.card, self.preset, self.settings.seed)
+        own = range(self.accelerator.process_index, self.preset.batch, self.accelerator.num_processes)
+        batches = Batches(self.crops, self.model.card, self.preset, self.settings.seed, own)
         # On a CPU, loader processes would only take cores from the model.
         helpers = 0 if self.model.device.type == "cpu" else 4
         loader = iter(DataLoader(batches, batch_size=None, sampler=itertools.count(state.step), num_workers=helpers))
         progress = Progress("Training", 100, "%", done=100 * self.share_done)
         while self.share_done < 1:
             started_s = time.monotonic()
-            losses.append(self._step(next(loader).to(self.model.device)))
+            losses.append(self._step(next(loader).to(self.model.device), own))
             state.step += 1
-            state.trained_s += time.monotonic() - started_s
+            state.trained_s += self._agreed(time.monotonic() - started_s)
             progress.advance(
                 100 * self.share_done - progress.done, f" (step {state.step:,}, loss {np.mean(losses):.4f})"
             )
@@ -109,57 +122,69 @@ class Trainer:
         self._save(tracker)
         return self.model.card
 
-    def _step(self, batch: Batch) -> float:
+    def _agreed(self, value: float) -> float:
+        """The mean over the processes, which must all stop and save at the same step."""
+        return float(self.accelerator.reduce(torch.tensor(value, device=self.model.device), "mean"))
+
+    def _step(self, batch: Batch, own: range) -> float:
         preset, step = self.preset, self.state.step
         decay = (1 + math.cos(math.pi * self.share_done)) / 2 if preset.decays else 1
         learning_rate = preset.learning_rate * min((step + 1) / preset.warmup_steps, 1) * decay
-        noise = torch.Generator().manual_seed(int(digest(self.settings.seed, step)[:15], 16))
-        loss = self._loss(batch, noise)
-        if not loss.isfinite():
+        # By its place in the whole batch, so that the number of processes changes nothing.
+        noises = [torch.Generator().manual_seed(int(digest(self.settings.seed, step, n)[:15], 16)) for n in own]
+        loss = self._loss(batch, noises)
+        if not math.isfinite(mean := self._agreed(loss.item())):
             raise BoxplaceError(
                 f"{self.settings.model}: training diverged at step {step:,}; its last checkpoint is kept"
             )
         self.accelerator.backward(loss)
-        self.accelerator.clip_grad_norm_(self.state.weights, 1.0)
+        if preset.max_gradient_norm:
+            self.accelerator.clip_grad_norm_(self.state.weights, preset.max_gradient_norm)
         self.state.optimiser.step(learning_rate)
-        self.ema.step(self.state.weights)
-        return loss.item()
+        if self.ema:
+            self.ema.step(self.state.weights)
+        return mean
 
-    def _loss(self, batch: Batch, generator: torch.Generator) -> Tensor:
+    def _loss(self, batch: Batch, generators: list[torch.Generator]) -> Tensor:
         model, scheduler = self.model, self.model.scheduler
-        with torch.no_grad():
-            clean, context = model.codec.encode(batch.pictures), model.context(batch)
-        noise = model.noise(context, [generator] * len(clean))
-        levels = torch.rand(len(clean), generator=generator) ** self.preset.noise_exponent
+        with torch.no_grad(), self.accelerator.autocast():
+            clean, context = model.codec.encode(batch.pictures).float(), model.context(batch).float()
+        noise = model.noise(context, generators)
+        levels = (
+            torch.stack([torch.rand((), generator=generator) for generator in generators]) ** self.preset.noise_exponent
+        )
         count = scheduler.config.num_train_timesteps
         timesteps = (levels * count).long().clamp(max=count - 1).to(model.device)
         velocity = scheduler.get_velocity(clean, noise, timesteps)
         target = {"epsilon": noise, "sample": clean, "v_prediction": velocity}[scheduler.config.prediction_type]
-        prediction = self.network(
-            scheduler.add_noise(clean, noise, timesteps), timesteps, context, batch.box_maps, batch.prompts
-        )
+        prediction = self.network(scheduler.add_noise(clean, noise, timesteps), timesteps, context, batch)
         inside = functional.adaptive_max_pool2d(batch.masks, clean.shape[2:])
         loss: Tensor = ((prediction - target).square() * inside.clamp(min=self.preset.outside_weight)).mean()
         return loss
 
     def _save(self, tracker: Tracker) -> None:
         """The folder holds a usable model, with the averaged weights, at every checkpoint."""
-        self.state.save(self.checkpoint)
         self.model.card = self.model.card.model_copy(update={"trained_steps": self.state.step})
-        self.ema.store(self.state.weights)
-        self.ema.copy_to(self.state.weights)
-        save_model(self.model, self.settings.model, self.preset.saved_dtype)
-        tracker.picture(f"samples/step-{self.state.step:06}.png", sample_grid(self.model, self.crops))
-        self.ema.restore(self.state.weights)
+        if self.accelerator.is_main_process:
+            self.state.save(self.checkpoint)
+            if self.ema:
+                self.ema.store(self.state.weights)
+                self.ema.copy_to(self.state.weights)
+            save_model(self.model, self.settings.model, self.preset.saved_dtype)
+            if self.settings.previews:
+                grid = sample_grid(self.model, self.crops, self.settings.previews)
+                tracker.picture(f"samples/step-{self.state.step:06}.png", grid)
+            if self.ema:
+                self.ema.restore(self.state.weights)
+        self.accelerator.wait_for_everyone()
 
 
-def sample_grid(model: Inpainter, crops: Crops) -> Pixels:
+def sample_grid(model: Inpainter, crops: Crops, count: int) -> Pixels:
     """Rows: the real crop, its box map, and what the model paints into its mask."""
-    numbers = np.linspace(0, len(crops) - 1, GRID_EXAMPLES).astype(int).tolist()
-    examples = [crops.example(number, model.card.side_px) for number in numbers]
-    return np.hstack(
-        [
-            np.vstack([example.picture, example.box_map, np.where(example.mask[..., None], painted, example.picture)])
-            for example, painted in zip(examples, sample(model, examples, numbers), strict=True)
-        ]
+    numbers, rng = np.linspace(0, len(crops) - 1, count).astype(int).tolist(), np.random.default_rng(0)
+    examples = [training_example(crops, number, model.card, rng) for number in numbers]
+    columns = (
+        [one.picture, draw_box_map(one.corners, len(painted)), np.where(one.mask[..., None], painted, one.picture)]
+        for one, painted in zip(examples, sample(model, examples, numbers), strict=True)
     )
+    return np.hstack([np.vstack(column) for column in columns])

@@ -4,12 +4,56 @@ from typing import Annotated, Any
 
 import typer
 
+from pathlib import Path
+from boxplace.benchmarking.settings import NightlySettings, PaperSettings, PlacementSettings, UsefulnessSettings
+from boxplace_flows.commands import flow_command
 from boxplace.files import home
 from boxplace.progress import log
 from boxplace.settings import AugmentSettings, make_settings
 from boxplace_flows.commands import DatarootPath, StorePath, add_flags, given
 
 benchmark = typer.Typer(help="Measure what was painted.", no_args_is_help=True)
+
+
+_PLACEMENT = "benchmarks.benchmark_placement", PlacementSettings
+flow_command(benchmark, "replace", *_PLACEMENT, "Paint real vehicles anew, in their own boxes.", tasks="replace")
+flow_command(benchmark, "flip", *_PLACEMENT, "Paint real vehicles turned round.", tasks="flip")
+flow_command(benchmark, "place", *_PLACEMENT, "Paint cars on open road, at eight headings.", tasks="place")
+flow_command(benchmark, "placement", *_PLACEMENT, "All three of the paper's tasks: replace, flip and place.")
+flow_command(
+    benchmark,
+    "paper",
+    "benchmarks.benchmark_paper",
+    PaperSettings,
+    "Train a model for each of the paper's conditionings, and make its table again.",
+)
+flow_command(
+    benchmark,
+    "usefulness",
+    "benchmarks.benchmark_usefulness",
+    UsefulnessSettings,
+    "Whether each generator's cars help a model with headings that its real data lacks.",
+)
+flow_command(
+    benchmark,
+    "nightly",
+    "benchmarks.nightly_benchmark",
+    NightlySettings,
+    "The three tasks on fixed cases. It fails if a figure has fallen behind earlier runs.",
+)
+
+
+@benchmark.command()
+def detector(
+    out: Annotated[Path, typer.Argument(help="The folder of a benchmark that ran with --for-detector.")],
+    results: Annotated[Path, typer.Argument(help="Your detector's results on OUT/dataroot, as a nuScenes submission.")],
+) -> None:
+    """The paper's figures, with your own detector as the judge."""
+    from boxplace.benchmarking.detectors import judge_by_results
+    from boxplace.benchmarking.figures import table
+
+    lines, note = judge_by_results(out, results)
+    log.info(f"{table(lines)}\n\n{note}")
 
 
 @benchmark.command()
@@ -36,9 +80,10 @@ def realism(
 def verification(dataroot: DatarootPath, **values: Any) -> None:
     """How many good paintings verification rejects, and how many with a fault put in."""
     from boxplace.evaluation.verification import measure_verification
+    from boxplace_flows.defaults import with_registry_model
 
     fixed = {"dataroot": dataroot, "store": home() / "unused", "tracks": False}
-    for name, (count, share) in measure_verification(make_settings(AugmentSettings, given(values) | fixed)).items():
+    for name, (count, share) in measure_verification(make_settings(AugmentSettings, with_registry_model(given(values)) | fixed)).items():
         log.info(f"{name}: {share:.1%} of {count:,} rejected")
 
 

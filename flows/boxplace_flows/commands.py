@@ -30,14 +30,14 @@ def add_flags(command: Callable[..., None], *names: str) -> None:
     with_parameters(command, own + [flag for flag in parameters_of(AugmentSettings) if flag[0] in names])
 
 
-def flow_command(app: typer.Typer, name: str, entry: str, kind: type[Settings], summary: str) -> None:
+def flow_command(app: typer.Typer, name: str, entry: str, kind: type[Settings], summary: str, **fixed: Any) -> None:
     def command(config: Path | None, **values: Any) -> None:
         from boxplace.datasets.opening import locate
 
-        typed = given(values)
+        typed = given(values) | fixed
         # The commonest mistakes need not wait for Prefect to start.
         settings = make_settings(kind, typed, config).model_dump()
         locate(settings["dataroot"], settings["version"])
         run_flow(entry, typed | {"config": config})
 
-    app.command(name, help=summary)(with_parameters(command, parameters_of(kind)))
+    app.command(name, help=summary)(with_parameters(command, (p for p in parameters_of(kind) if p[0] not in fixed)))

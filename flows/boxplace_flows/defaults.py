@@ -6,7 +6,7 @@ from typing import Any
 
 from boxplace.files import digest, home
 from boxplace.progress import log
-from boxplace.settings import read_config
+from boxplace.settings import REGISTRY_SCHEME, read_config
 from boxplace.town.writer import write_town
 
 OUTPUT_FOLDER = Path("boxplace-output")
@@ -15,6 +15,21 @@ _TOWN_SCENES, _TOWN_FRAMES = 4, 10
 
 def with_dataset(values: dict[str, Any], config: Path | None, **configured: str) -> dict[str, Any]:
     """The configured dataset, or else the town. `configured` names more settings' variables that go with it."""
+    values = _with_dataroot(values, config, configured)
+    return with_registry_model(values, config) if "model" in configured else values
+
+
+def with_registry_model(values: dict[str, Any], config: Path | None = None) -> dict[str, Any]:
+    """A `model` that is a registry URI becomes a folder."""
+    model = str(((read_config(config) if config else {}) | values).get("model"))
+    if not model.startswith(f"{REGISTRY_SCHEME}/"):
+        return values
+    from boxplace_tasks.registry import fetch  # MLflow is slow to import.
+
+    return values | {"model": fetch(model)}
+
+
+def _with_dataroot(values: dict[str, Any], config: Path | None, configured: dict[str, str]) -> dict[str, Any]:
     given = (read_config(config) if config else {}) | values
     if "dataroot" in given:
         return values

@@ -10,7 +10,7 @@ from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
 from boxplace.labels.habits import HABIT_SCENES, measure_habits
-from boxplace.preparing.crops import prepare_crops
+from boxplace.preparing.crops import crops_for
 from boxplace.preparing.scene_cache import SceneStep
 from boxplace.progress import Progress, log
 from boxplace.report.outcome import skipped_frames
@@ -41,8 +41,10 @@ def prepare_nuscenes(values: dict[str, Any], config: Path | None) -> None:
         cut_crops(workers, dataset, scenes)
 
 
-def cut_crops(workers: Workers, dataset: Dataset, scenes: Sequence[SceneEntry]) -> list[Path]:
-    return prepare_on(workers, prepare_crops, dataset, scenes, "training crops")
+def cut_crops(
+    workers: Workers, dataset: Dataset, scenes: Sequence[SceneEntry], conditioning: str = "box-map"
+) -> list[Path]:
+    return prepare_on(workers, crops_for(conditioning), dataset, scenes, "training crops")
 
 
 def prepare_on(

@@ -23,31 +23,42 @@ EXPERIMENT = "boxplace"
 
 class Run:
     def __init__(self, client: MlflowClient, run_id: str) -> None:
-        self._client, self._id = client, run_id
+        self.client, self.id = client, run_id
 
     def parameters(self, values: dict[str, Any]) -> None:
-        self._client.log_batch(self._id, params=[Param(name, str(value)) for name, value in values.items()])
+        self.client.log_batch(self.id, params=[Param(name, str(value)) for name, value in values.items()])
 
     def metrics(self, values: dict[str, float], step: int = 0) -> None:
         now_ms = time.time_ns() // 10**6
         metrics = [Metric(re.sub(r"[^\w/]+", "_", name), value, now_ms, step) for name, value in values.items()]
-        self._client.log_batch(self._id, metrics=metrics)
+        self.client.log_batch(self.id, metrics=metrics)
 
     def picture(self, name: str, pixels: Pixels) -> None:
-        self._client.log_image(self._id, Image.fromarray(pixels), name)
+        self.client.log_image(self.id, Image.fromarray(pixels), name)
+
+    def text(self, name: str, text: str) -> None:
+        self.client.log_text(self.id, text, name)
+
+    def earlier(self, parameter: str, value: str, most: int) -> list[dict[str, float]]:
+        """The metrics of the newest runs that had this value and ended well."""
+        experiment = self.client.get_run(self.id).info.experiment_id
+        wanted = f"params.{parameter} = '{value}' and attributes.status = 'FINISHED'"
+        return [run.data.metrics for run in self.client.search_runs([experiment], wanted, max_results=most)]
+
+
+def tracking_uri() -> str:
+    logging.getLogger("mlflow").setLevel(logging.WARNING)
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+    home().mkdir(parents=True, exist_ok=True)
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
 
 
 @contextmanager
 def tracked(name: str, settings: Settings) -> Iterator[Run]:
-    logging.getLogger("mlflow").setLevel(logging.WARNING)
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
-    uri, artifacts = os.environ.get("MLFLOW_TRACKING_URI"), None
-    if not uri:
-        home().mkdir(parents=True, exist_ok=True)
-        uri, artifacts = f"sqlite:///{home() / 'mlflow.db'}", (home() / "mlflow-artifacts").as_uri()
+    artifacts = None if os.environ.get("MLFLOW_TRACKING_URI") else (home() / "mlflow-artifacts").as_uri()
     try:
-        client = MlflowClient(uri)
+        client = MlflowClient(tracking_uri())
         experiment = client.get_experiment_by_name(EXPERIMENT)
         experiment_id = experiment.experiment_id if experiment else client.create_experiment(EXPERIMENT, artifacts)
         run_id = client.create_run(experiment_id, run_name=name).info.run_id

@@ -1,0 +1,70 @@
+"""The benchmarks' settings."""
+
+from typing import Annotated, Literal, get_args
+
+from pydantic import BeforeValidator, Field
+
+from boxplace.settings import GeneratorName, LocalPath, ModelPath, PrepareSettings, split_commas
+
+Task = Literal["replace", "flip", "place"]
+TASKS: tuple[Task, ...] = get_args(Task)
+
+
+class CaseSettings(PrepareSettings):
+    split: str | None = None
+    """An official split or one from splits.json; by default the validation scenes."""
+    cases: int = Field(200, ge=8, le=100_000)
+    """The most cases in each task; the paper has 5,000."""
+    seeds: int = Field(3, ge=2, le=20)
+    """How often each case is painted."""
+    judge: LocalPath | None = None
+    """A judge's file; by default one is trained on the real vehicles, or on the town the shipped one."""
+
+
+class GeneratorSettings(CaseSettings):
+    tasks: Annotated[list[Task], BeforeValidator(split_commas)] = Field(list(TASKS), min_length=1)
+    """Separated by commas."""
+    generator: GeneratorName | None = None
+    """What paints; by default transplant, or diffusion with --model."""
+    model: ModelPath | None = None
+    """For diffusion: a model folder or a registry URI; on the town, the shipped model by default."""
+    sampling_steps: int | None = Field(None, ge=1, le=1000)
+    """For diffusion: denoising steps; by default the model's own."""
+
+
+class PlacementSettings(GeneratorSettings):
+    out: LocalPath | None = None
+    """A new folder for the figures and the pictures, which also go to MLflow."""
+    for_detector: bool = False
+    """Also write every picture into OUT/dataroot, for your own detector to judge."""
+
+
+class NightlySettings(GeneratorSettings):
+    generator: GeneratorName | None = "diffusion"
+    """What paints."""
+    cases: int = Field(48, ge=8, le=100_000)
+    """The most cases in each task."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where it runs, whatever else the machine has."""
+
+
+class PaperSettings(CaseSettings):
+    out: LocalPath
+    """The folder for the models and the table. The same command again resumes it."""
+    preset: Literal["small", "sd2"] = "small"
+    """The model that is trained for each row."""
+    steps: int = Field(1500, ge=1)
+    """Training steps, the same for each row."""
+
+
+class UsefulnessSettings(PrepareSettings):
+    out: LocalPath
+    """The folder for the diffusion model, the figures and the pictures. The same command again reuses the model."""
+    additions: int = Field(300, ge=8, le=100_000)
+    """How many cars each generator is asked for."""
+    seeds: int = Field(3, ge=2, le=20)
+    """How often each heading model is trained."""
+    steps: int = Field(600, ge=1)
+    """Training steps of each heading model."""
+    diffusion_steps: int = Field(1500, ge=1)
+    """Training steps of the small diffusion model."""

@@ -1,0 +1,99 @@
+"""Runs the training loop here, or in one process per GPU of this machine."""
+
+import logging
+import os
+import socket
+import tempfile
+from collections.abc import Sequence
+from datetime import timedelta
+from multiprocessing.queues import SimpleQueue
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.multiprocessing
+
+from boxplace.arrays import Pixels
+from boxplace.datasets.catalogue import SceneEntry
+from boxplace.errors import BoxplaceError, explained
+from boxplace.models.card import ModelCard, read_card
+from boxplace.progress import log
+from boxplace.settings import TrainSettings
+from boxplace.training.loop import Tracker, Trainer, check_settings
+
+_POLL_S = 0.2
+_PATIENCE = timedelta(hours=1)  # The others wait while the first writes a checkpoint.
+
+
+def train(
+    settings: TrainSettings, crop_files: Sequence[Path], scenes: Sequence[SceneEntry], tracker: Tracker
+) -> ModelCard:
+    check_settings(settings)
+    if settings.gpus == 1:
+        return Trainer(settings, crop_files, scenes).run(tracker)
+    queue = torch.multiprocessing.get_context("spawn").SimpleQueue()
+    receivers: dict[str, Any] = {"metrics": tracker.metrics, "picture": tracker.picture, "log": log.info}
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = Path(folder, "meeting"), queue, settings, crop_files, scenes
+        group = torch.multiprocessing.start_processes(_work, arguments, settings.gpus, join=False)
+        try:
+            while not (group.join(_POLL_S) and queue.empty()):
+                while not queue.empty():
+                    kind, *values = queue.get()
+                    if kind == "error":
+                        raise BoxplaceError(*values)
+                    receivers[kind](*values)
+        except torch.multiprocessing.ProcessExitedException as error:
+            raise BoxplaceError(f"{settings.model}: {error}, perhaps for lack of memory") from None
+        finally:
+            for process in group.processes:
+                process.kill()
+    return read_card(settings.model)
+
+
+class _Relay(logging.Handler):
+    """Hands the first process's figures, pictures and log lines to the one that started it."""
+
+    def __init__(self, queue: "SimpleQueue[Any]", is_first: bool) -> None:
+        super().__init__()
+        self._put = queue.put if is_first else lambda _: None
+
+    def metrics(self, values: dict[str, float], step: int = 0) -> None:
+        self._put(("metrics", values, step))
+
+    def picture(self, name: str, pixels: Pixels) -> None:
+        self._put(("picture", name, pixels))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._put(("log", record.getMessage()))
+
+
+def _work(
+    rank: int,
+    meeting: Path,
+    queue: "SimpleQueue[Any]",
+    settings: TrainSettings,
+    crop_files: Sequence[Path],
+    scenes: Sequence[SceneEntry],
+) -> None:
+    relay = _Relay(queue, is_first=rank == 0)
+    log.handlers, log.propagate = [relay], False
+    log.setLevel(logging.INFO)
+    threads = max(torch.get_num_threads() // settings.gpus, 1)
+    torch.set_num_threads(threads)
+    # They meet through a file and talk over loopback: torch's own launchers listen on every interface.
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    os.environ |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback)
+    os.environ |= dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)) | {"OMP_NUM_THREADS": str(threads)}
+    os.environ |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(settings.gpus))
+    if has_gpus := torch.cuda.is_available():
+        torch.cuda.set_device(rank)
+    torch.distributed.init_process_group(
+        "nccl" if has_gpus else "gloo", meeting.as_uri(), _PATIENCE, world_size=settings.gpus, rank=rank
+    )
+    try:
+        with explained():
+            Trainer(settings, crop_files, scenes).run(relay)
+    except BoxplaceError as error:
+        queue.put(("error", str(error)))
+    torch.distributed.destroy_process_group()

@@ -1,0 +1,33 @@
+"""The benchmarks' tasks."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from boxplace.benchmarking.placement import Work
+from boxplace.datasets.catalogue import SceneEntry
+from boxplace.progress import Progress
+from boxplace.settings import TrainSettings
+from boxplace.training.processes import train
+from boxplace_tasks.cluster import Workers, reporter
+from boxplace_tasks.failures import failing_plainly
+from boxplace_tasks.steps import step
+from boxplace_tasks.tracking import tracked
+
+
+@step
+@failing_plainly
+def benchmark_part(works: Sequence[Work], topic: str) -> Any:
+    return works[0](reporter(topic))
+
+
+def spread_on(workers: Workers, works: Sequence[Work], progress: Progress) -> list[Any]:
+    return workers.map(benchmark_part, [{"works": (work,)} for work in works], progress)
+
+
+@step
+@failing_plainly
+def train_row(settings: TrainSettings, crop_files: Sequence[Path], scenes: Sequence[SceneEntry], topic: str) -> None:
+    with tracked("train", settings) as run:
+        train(settings, crop_files, scenes, run)
+    reporter(topic)(1)

@@ -1,0 +1,1 @@
+"""Scores a detector's results on a suite."""

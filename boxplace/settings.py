@@ -134,7 +134,7 @@ class AugmentSettings(PrepareSettings):
     repaint_controlnet: str = "lllyasviel/control_v11f1p_sd15_depth"
     """The hub id or folder of its depth ControlNet."""
     model: ModelPath | None = None
-    """For diffusion: a model folder, or a registry URI such as models:/NAME/latest; on the town, the shipped one by default."""
+    """For diffusion: a model folder, or a URI such as models:/NAME/latest; on the town, the shipped one by default."""
     sampling_steps: int | None = Field(None, ge=1, le=1000)
     """For diffusion: denoising steps; by default the model's own."""
     classes: Annotated[list[VehicleClass], BeforeValidator(split_commas)] | None = None

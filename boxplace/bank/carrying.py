@@ -3,18 +3,16 @@
 import cv2
 import numpy as np
 
-from boxplace.arrays import Floats
-from boxplace.arrays import Pixels
-from boxplace.geometry.windows import Window
-from boxplace.meshes.standins import likely_silhouette
+from boxplace.arrays import Floats, Pixels
 from boxplace.bank.donors import Donor, px_per_m
 from boxplace.blending.blend import Sprite, blurred
 from boxplace.blending.light import Optics
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.poses import Pose
+from boxplace.geometry.windows import Window
 from boxplace.meshes.caster import RayCaster
-from boxplace.meshes.standins import stand_in
+from boxplace.meshes.standins import likely_silhouette, stand_in
 
 _EDGE_PX = 1.0  # Rounds off the mask's pixel steps.
 _INSET = 0.6  # Of that softened mask. Above a half, the edge moves in, clear of the donor's background.

@@ -53,7 +53,9 @@ def real_cases(dataset: Dataset, views: pd.DataFrame) -> list[Case]:
         boxes = {annotation.token: annotation.box for frame in frames for annotation in frame.annotations}
         for row in group.itertuples():
             place = number, row.sample, row.channel
-            cases[row.Index] = Case("real", f"{row.token}-{row.channel}", *place, row.vehicle_class, boxes[row.token], row.token)
+            cases[row.Index] = Case(
+                "real", f"{row.token}-{row.channel}", *place, row.vehicle_class, boxes[row.token], row.token
+            )
     return [cases[index] for index in views.index]
 
 
@@ -67,7 +69,9 @@ def changes_of(case: Case, fleet: Fleet, classes: Sequence[str]) -> Iterator[Cas
     for name in (name for name in classes if name != case.vehicle_class and name in fleet.counts):
         sizes_m[f"as {name}", name] = np.median([one.size_lwh_m for one in fleet.specimens(name)], 0)
     for (task, name), size_m in sizes_m.items():
-        yield replace(case, task=task, vehicle_class=name, box=Box.standing(case.box.bottom_m, size_m, case.box.yaw_rad))
+        yield replace(
+            case, task=task, vehicle_class=name, box=Box.standing(case.box.bottom_m, size_m, case.box.yaw_rad)
+        )
 
 
 def place_cases(dataset: Dataset, scenes: Sequence[SceneEntry], fleet: Fleet, count: int) -> list[Case]:
@@ -77,7 +81,11 @@ def place_cases(dataset: Dataset, scenes: Sequence[SceneEntry], fleet: Fleet, co
 
 
 def open_spots(
-    dataset: Dataset, scenes: Sequence[SceneEntry], fleet: Fleet, headings_deg: Sequence[int] = (), front_only: bool = False
+    dataset: Dataset,
+    scenes: Sequence[SceneEntry],
+    fleet: Fleet,
+    headings_deg: Sequence[int] = (),
+    front_only: bool = False,
 ) -> Iterator[list[Case]]:
     """Each spot with a car at each of the headings, or at a random one. The scenes take turns."""
     if not fleet.specimens("car"):

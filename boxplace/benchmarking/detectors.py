@@ -9,6 +9,8 @@ import pandas as pd
 from boxplace.benchmarking.cases import MAX_JUDGE_ERROR_RAD
 from boxplace.benchmarking.figures import Line, judge_note, lines_of
 from boxplace.benchmarking.painting import Painting
+from boxplace.datasets.clouds import Cloud
+from boxplace.datasets.frames import Picture
 from boxplace.datasets.index import Dataset
 from boxplace.errors import BoxplaceError
 from boxplace.export.files import carry, new_file, save_like
@@ -32,7 +34,9 @@ def write_picture_of(painting: Painting, dataroot: Path) -> dict[str, Any]:
     with new_file(dataroot / file) as target:
         save_like(source, painting.picture, target)
     # The neighbours are there to claim their own detections.
-    others = [(a.vehicle_class, a.box) for a in painting.frame.annotations if a.vehicle_class and a.token != case.target]
+    others = [
+        (a.vehicle_class, a.box) for a in painting.frame.annotations if a.vehicle_class and a.token != case.target
+    ]
     near = [(n, b) for n, b in others if np.linalg.norm(b.centre_m - painting.box.centre_m) < 3 * MATCH_WITHIN_M]
     labels = [[name, *box.centre_m.tolist(), box.yaw_rad] for name, box in [(case.vehicle_class, painting.box), *near]]
     origin = {"scene_number": case.scene_number, "source_sample": case.sample, "channel": case.channel}
@@ -47,7 +51,8 @@ def write_tables(dataset: Dataset, rows: pd.DataFrame, out: Path) -> None:
         for row in group.itertuples():
             frame = frames[row.source_sample]
             samples.add_sample(row.key, f"benchmark-{row.sample}")
-            for sensor in [*frame.pictures, *frame.clouds[: bool(frame.sweep)]]:
+            sensors: list[Picture | Cloud] = [*frame.pictures, *filter(None, [frame.sweep])]
+            for sensor in sensors:
                 is_edited = sensor.channel == row.channel
                 samples.add_file(row.key, frame, sensor, sensor.channel, row.file if is_edited else sensor.file)
                 carry([] if is_edited else [sensor.path], dataset.dataroot, out / DATAROOT, copy=False)
@@ -67,7 +72,9 @@ def judge_by_results(out: Path, results: Path) -> tuple[list[Line], str]:
     rows = rows.join(pd.DataFrame(errors, columns=["heading_error_rad", "centre_error_m"], dtype=float))
     real = rows[rows["task"] == "real"]
     if real["heading_error_rad"].isna().all():
-        raise BoxplaceError(f"{results}: finds none of the {len(real):,} real vehicles; are its boxes in the world frame?")
+        raise BoxplaceError(
+            f"{results}: finds none of the {len(real):,} real vehicles; are its boxes in the world frame?"
+        )
     selected = real.loc[real["heading_error_rad"] <= MAX_JUDGE_ERROR_RAD, "case"]
     note = judge_note(real["heading_error_rad"].dropna(), len(selected))
     return list(lines_of(rows[(rows["task"] == "place") | rows["case"].isin(selected)])), note

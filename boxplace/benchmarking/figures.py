@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import linalg, stats
 
 from boxplace.arrays import Floats
 
@@ -58,7 +58,7 @@ class Line:
 def frechet_distance(first: Floats, second: Floats) -> float:
     """Between the Gaussians of two sets of rows. The root's trace is a nuclear norm, which is exact for few rows."""
     a, b = ((rows - rows.mean(0)) / math.sqrt(len(rows) - 1) for rows in (first.astype(float), second.astype(float)))
-    root = np.linalg.norm(np.linalg.qr(a, "r") @ np.linalg.qr(b, "r").T, "nuc")
+    root = linalg.svdvals(linalg.qr(a, mode="economic")[1] @ linalg.qr(b, mode="economic")[1].T).sum()
     return float(np.square(first.mean(0) - second.mean(0)).sum() + np.square(a).sum() + np.square(b).sum() - 2 * root)
 
 

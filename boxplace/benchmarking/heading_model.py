@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boxplace.benchmarking.sights import Sight
 from boxplace.benchmarking.features import timm_model
+from boxplace.benchmarking.sights import Sight
 from boxplace.geometry.poses import wrap_rad
 from boxplace.models.device import best_device, fast_precision
 from boxplace.models.eyes import normalised

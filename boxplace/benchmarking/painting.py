@@ -3,22 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
-from boxplace.bank.carrying import stretched
-from boxplace.bank.matching import open_bank
-from boxplace.generators.transplant import Transplant
-from boxplace.datasets.catalogue import SceneEntry
-from boxplace.preparing.scene_cache import Prepare
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from boxplace.arrays import Floats, Mask, Pixels
 from boxplace.augmenting.studio import composite
+from boxplace.bank.carrying import stretched
+from boxplace.bank.matching import open_bank
 from boxplace.benchmarking.cases import Case
 from boxplace.blending.sun import Daylight
 from boxplace.checks.pose import PoseChecker, study_poses
 from boxplace.checks.verify import Verifier
+from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.frames import Annotation, Frame
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.timeline import Timeline
@@ -27,10 +25,12 @@ from boxplace.edits.types import Declined, Edit, Layer, Painted, Slot
 from boxplace.erasing.eraser import erase
 from boxplace.files import seeded
 from boxplace.generators.choice import GENERATORS, GeneratorChoice
+from boxplace.generators.transplant import Transplant
 from boxplace.geometry.boxes import Box
 from boxplace.planning.plan_file import ROW_TOLERANCE_DEG
 from boxplace.preparing.masks import PictureMasks
 from boxplace.preparing.occluders import hidden_by
+from boxplace.preparing.scene_cache import Prepare
 from boxplace.progress import Stopwatch
 from boxplace.settings import AugmentSettings, make_settings
 
@@ -132,7 +132,7 @@ def paintings(dataset: Dataset, painters: Sequence[Painter], cases: Sequence[Cas
         for (_, sample, channel, token), same in groupby(group, _place):
             frame = frames[sample]
             target = next((a for a in frame.annotations if a.token == token), None)
-            real, to_paint = [], []
+            real, to_paint = list[Case](), list[Case]()
             for case in same:
                 (real if case.task == "real" else to_paint).append(case)
             yield from (Painting(case, "", 0, frame, case.box, frame.picture(channel).read()) for case in real)
@@ -182,7 +182,9 @@ def _paint(
             painter.verify(Painted(request.edit, [patch]), request)
         except Declined as declined:
             reason = str(declined)
-        yield replace(blank, box=request.edit.box, picture=picture, reason=reason, painting_s=watch.elapsed_s / len(ready))
+        yield replace(
+            blank, box=request.edit.box, picture=picture, reason=reason, painting_s=watch.elapsed_s / len(ready)
+        )
 
 
 def _request(

@@ -29,7 +29,9 @@ def training_of(settings: PaperSettings, row: str) -> TrainSettings:
     conditioning, _, exemplar = row.partition("+")
     shared = settings.model_dump(include={"dataroot", "version", "preset", "steps"})
     model = (settings.out / "models" / row).resolve()
-    return TrainSettings.model_validate(shared | {"model": model, "conditioning": conditioning, "exemplar": bool(exemplar)})
+    return TrainSettings.model_validate(
+        shared | {"model": model, "conditioning": conditioning, "exemplar": bool(exemplar)}
+    )
 
 
 def painter_of(placement: Placement, settings: PaperSettings, row: str) -> Painter:

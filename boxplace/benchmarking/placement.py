@@ -1,6 +1,5 @@
 """The paper's benchmark: replace, flip and place, judged before and after verification."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,17 +28,14 @@ from boxplace.benchmarking.painting import Painter, Painters, Painting, painting
 from boxplace.benchmarking.settings import TASKS, CaseSettings, GeneratorSettings
 from boxplace.benchmarking.sheets import sheet, tile
 from boxplace.benchmarking.sights import Sight
-from boxplace.checks.pose import PoseChecker, study_poses
 from boxplace.conditioning.crops import crop_window, resize
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest, digest_files
-from boxplace.generators.choice import GENERATORS
 from boxplace.planning.sizes import Fleet
 from boxplace.preparing.scene_cache import Prepare, prepare_here
-from boxplace.progress import Progress, log
-from boxplace.settings import AugmentSettings, make_settings
+from boxplace.progress import Progress
 
 SHOWN_CASES = 8
 CHUNK_CASES, _JUDGED_AT_ONCE = 64, 16
@@ -113,7 +109,9 @@ class Placement:
         shown = frozenset(case.name for group in (real, placed) for case in group[:SHOWN_CASES])
         setup = digest(dataset.fingerprint, digest_files([judge]), [(c.task, c.name) for c in cases + placed])
         if len(painters) == 1 and "replace" in tasks:
-            cases += [new for case in real[:SHOWN_CASES] for new in changes_of(case, fleet, [*painters[0].choice.classes])]
+            cases += [
+                new for case in real[:SHOWN_CASES] for new in changes_of(case, fleet, [*painters[0].choice.classes])
+            ]
         bench = Bench(dataset, judge, painters, self.settings.seeds, shown, featured, dataroot)
         ordered = sorted(cases + placed, key=lambda case: (case.scene_number, case.sample, case.target))
         works = [partial(judged, bench, ordered[n : n + CHUNK_CASES]) for n in range(0, len(ordered), CHUNK_CASES)]
@@ -123,7 +121,10 @@ class Placement:
 
 
 def benchmark_generator(
-    settings: GeneratorSettings, prepare: Prepare = prepare_here, spread: Spread = spread_here, dataroot: Path | None = None
+    settings: GeneratorSettings,
+    prepare: Prepare = prepare_here,
+    spread: Spread = spread_here,
+    dataroot: Path | None = None,
 ) -> Outcome:
     placement = Placement(settings, prepare)
     painter = placement.painter(**settings.model_dump(include={"generator", "model", "sampling_steps"}))
@@ -174,7 +175,9 @@ def _outcome(rows: pd.DataFrame, painters: Sequence[str], notes: list[str], setu
         for name in (["place"] if row.task == "place" else ["replace-and-flip"])
     }
     sheets = {
-        name: sheet({(f"{painter} {task}".strip(), case): t for (own, painter, task, case), t in tiles.items() if own == name})
+        name: sheet(
+            {(f"{painter} {task}".strip(), case): t for (own, painter, task, case), t in tiles.items() if own == name}
+        )
         for name in dict.fromkeys(name for name, *_ in tiles)
     }
     rows = rows[~is_reference & rows["task"].isin(["real", *TASKS])]

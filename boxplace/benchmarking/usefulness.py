@@ -93,7 +93,9 @@ def withheld(dataset: Dataset, scenes: Sequence[SceneEntry]) -> Dataset:
         }
         everything = dataset.catalogue.scenes
         batches = (dataset.batch("annotations", scene).to_pylist() for scene in everything)
-        marked = ([row | {"is_synthetic": True} if row["token"] in side_on else row for row in rows] for rows in batches)
+        marked = (
+            [row | {"is_synthetic": True} if row["token"] in side_on else row for row in rows] for rows in batches
+        )
         entries = tuple(scene.model_copy(update={"held_out": scene not in scenes}) for scene in everything)
         with staged(index) as draft:
             write_batches(shutil.copytree(dataset.index, draft), "annotations", marked)
@@ -127,7 +129,7 @@ def study(settings: UsefulnessSettings, prepare: Prepare, spread: Spread, tracke
     make = Painters(dataset, scenes, settings.bank_scenes, prepare)
     painters = [make(generator="transplant"), make(generator="render"), make(model=training.model)]
     painters = [replace(painter, tolerance_deg=SAMPLED_TOLERANCE_DEG) for painter in painters]
-    painters.insert(0, PlainPaste(**vars(painters[0]) | {"name": "plain paste"}))
+    painters.insert(0, replace(PlainPaste(**vars(painters[0])), name="plain paste"))
     spots = islice(open_spots(dataset, scenes, Fleet(dataset, scenes)), settings.additions)
     cases = sorted((case for (case,) in spots), key=lambda case: case.scene_number)
     works = [partial(_added, dataset, painters, cases[n : n + CHUNK_CASES]) for n in range(0, len(cases), CHUNK_CASES)]

@@ -33,8 +33,8 @@ class Crop:
     def as_exemplar(self, side_px: int, turn_deg: float = 0) -> Pixels:
         """What is in its mask, on grey, filling the square."""
         wide_px = round(CONTEXT * side_px)
-        alone = resize(np.where(self.mask[..., None], self.picture, np.uint8(_GREY)), wide_px)
-        turn = cv2.getRotationMatrix2D(((wide_px - 1) / 2,) * 2, turn_deg, 1)
+        alone = resize(np.where(self.mask[..., None], self.picture, np.array(_GREY, np.uint8)), wide_px)
+        turn: Floats = cv2.getRotationMatrix2D(((wide_px - 1) / 2,) * 2, turn_deg, 1)
         turn[:, 2] -= (wide_px - side_px) / 2
         return cv2.warpAffine(alone, turn, (side_px, side_px), borderValue=_GREY)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import cv2
 import numpy as np
 
 from boxplace.arrays import Floats, Mask, Pixels
@@ -51,7 +50,7 @@ def _box_depth(corners: Floats, side_px: int) -> Pixels:
         ring = corners[FACES[number]]
         plane = np.linalg.lstsq(np.column_stack([ring[:, :2], np.ones(4)]), 1 / ring[:, 2], rcond=None)[0]
         own = (pixels @ plane).clip(1 / ring[:, 2].max(), 1 / ring[:, 2].min())
-        inverse = cv2.max(inverse, own * covered[..., number])
+        inverse = np.maximum(inverse, own * covered[..., number])
     return as_nearness(inverse, inverse > 0, 1 / corners[:, 2], _FARTHEST_LEVEL)[..., None]
 
 

@@ -3,19 +3,16 @@
 from collections import defaultdict
 from pathlib import Path
 
-import msgspec
 import numpy as np
-from PIL import Image
 
 from boxplace.datasets.clouds import Cloud, cloud_bytes
-from boxplace.datasets.frames import ATTRIBUTES, Annotation, Frame, Picture
+from boxplace.datasets.frames import Annotation
 from boxplace.datasets.nuscenes import tables as t
-from boxplace.export.files import new_file, write_file, write_picture
-from boxplace.export.nuscenes_tables import side_rows
+from boxplace.export.files import write_file, write_picture
 from boxplace.export.lone_samples import LoneSamples
+from boxplace.export.nuscenes_tables import side_rows
 from boxplace.export.source import Edited
 from boxplace.files import digest
-from boxplace.geometry.poses import Pose
 from boxplace.labels.rays import rings_by_order
 from boxplace.labels.relabel import recounted
 from boxplace.store.tables import Row

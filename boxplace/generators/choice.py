@@ -13,9 +13,9 @@ from boxplace.datasets.index import Dataset
 from boxplace.edits.protocol import Generator
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest, digest_files
-from boxplace.preparing.crops import Crops, prepare_crops
 from boxplace.generators.transplant import Transplant
 from boxplace.models.card import TOWN_MODEL, model_digest, read_card
+from boxplace.preparing.crops import Crops, prepare_crops
 from boxplace.preparing.scene_cache import Prepare
 from boxplace.settings import AugmentSettings
 from boxplace.town.layout import LOCATION

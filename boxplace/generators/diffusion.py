@@ -11,17 +11,17 @@ import numpy as np
 from boxplace.arrays import Pixels
 from boxplace.conditioning.crops import crop_corners, crop_window, resize
 from boxplace.conditioning.example import Crop, Example
-from boxplace.edits.views import View
-from boxplace.preparing.crops import Crops
-from boxplace.preparing.depth import nearness
 from boxplace.edits.protocol import PaintRequest, Refit
 from boxplace.edits.types import Declined, Edit, Layer, Look
+from boxplace.edits.views import View
 from boxplace.geometry.windows import Window, dilated
 from boxplace.meshes.standins import likely_silhouette
 from boxplace.models.folder import load_model
 from boxplace.models.inpainter import Inpainter
 from boxplace.models.prompts import Prompt
 from boxplace.models.sampler import sample
+from boxplace.preparing.crops import Crops
+from boxplace.preparing.depth import nearness
 from boxplace.preparing.masks import segment
 
 

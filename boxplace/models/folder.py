@@ -1,6 +1,7 @@
 """A model on disk: diffusers configs and safetensors. No pickle is ever read."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from diffusers import AutoencoderKL, ControlNetModel, DDIMScheduler, UNet2DConditionModel
@@ -27,7 +28,8 @@ def save_model(model: Inpainter, folder: Path, dtype: torch.dtype) -> None:
     if model.tokens:
         _save_weights(model.tokens, folder / "tokens.safetensors", dtype)
     if model.card.exemplar and model.card.exemplar.has_dino:
-        model.tokens["exemplar"].dino.config.save_pretrained(folder / "dino")  # type: ignore[union-attr]
+        dino: Any = model.tokens["exemplar"].dino
+        dino.config.save_pretrained(folder / "dino")
     model.scheduler.save_config(folder / "scheduler")
     save_file({"prompts": model.prompt_table.cpu().contiguous()}, folder / "prompts.safetensors")
     with staged(folder / CARD_FILE) as draft:

@@ -69,7 +69,7 @@ class ExemplarTokens(nn.Module):
         """The pictures are in levels, from 0 to 255."""
         mean, spread = (pictures.new_tensor(values)[:, None, None] for values in (MEAN, SPREAD))
         pictures = (pictures - mean) / spread
-        if self.dino:
+        if self.places is None:
             tokens = self.entry(self.dino.eval()(pictures).last_hidden_state)
         else:
             patches = self.entry(functional.pixel_unshuffle(pictures, self.patch_px).flatten(2).mT)

@@ -6,12 +6,13 @@ import socket
 import tempfile
 from collections.abc import Sequence
 from datetime import timedelta
+from multiprocessing import get_context
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.multiprocessing
+from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 
 from boxplace.arrays import Pixels
 from boxplace.datasets.catalogue import SceneEntry
@@ -31,11 +32,11 @@ def train(
     check_settings(settings)
     if settings.gpus == 1:
         return Trainer(settings, crop_files, scenes).run(tracker)
-    queue = torch.multiprocessing.get_context("spawn").SimpleQueue()
+    queue = get_context("spawn").SimpleQueue()
     receivers: dict[str, Any] = {"metrics": tracker.metrics, "picture": tracker.picture, "log": log.info}
     with tempfile.TemporaryDirectory() as folder:
         arguments = Path(folder, "meeting"), queue, settings, crop_files, scenes
-        group = torch.multiprocessing.start_processes(_work, arguments, settings.gpus, join=False)
+        group = start_processes(_work, arguments, settings.gpus, join=False)
         try:
             while not (group.join(_POLL_S) and queue.empty()):
                 while not queue.empty():
@@ -43,7 +44,7 @@ def train(
                     if kind == "error":
                         raise BoxplaceError(*values)
                     receivers[kind](*values)
-        except torch.multiprocessing.ProcessExitedException as error:
+        except ProcessExitedException as error:
             raise BoxplaceError(f"{settings.model}: {error}, perhaps for lack of memory") from None
         finally:
             for process in group.processes:

@@ -90,7 +90,11 @@ def benchmark_paper(values: dict[str, Any], config: Path | None) -> None:
             raise BoxplaceError(f"{settings.dataroot}: needs training scenes besides those to test on")
         crops = {name: cut_crops(workers, dataset, scenes, name) for name in ("box-map", "depth")}
         calls = [
-            {"settings": paper.training_of(settings, row), "crop_files": crops.get(row, crops["box-map"]), "scenes": scenes}
+            {
+                "settings": paper.training_of(settings, row),
+                "crop_files": crops.get(row, crops["box-map"]),
+                "scenes": scenes,
+            }
             for row in paper.ROWS
         ]
         workers.map(train_row, calls, Progress("Training", len(calls), "models"))

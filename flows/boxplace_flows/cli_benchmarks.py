@@ -1,16 +1,15 @@
 """`boxplace benchmark`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from pathlib import Path
 from boxplace.benchmarking.settings import NightlySettings, PaperSettings, PlacementSettings, UsefulnessSettings
-from boxplace_flows.commands import flow_command
 from boxplace.files import home
 from boxplace.progress import log
 from boxplace.settings import AugmentSettings, make_settings
-from boxplace_flows.commands import DatarootPath, StorePath, add_flags, given
+from boxplace_flows.commands import DatarootPath, StorePath, add_flags, flow_command, given
 
 benchmark = typer.Typer(help="Measure what was painted.", no_args_is_help=True)
 
@@ -83,7 +82,9 @@ def verification(dataroot: DatarootPath, **values: Any) -> None:
     from boxplace_flows.defaults import with_registry_model
 
     fixed = {"dataroot": dataroot, "store": home() / "unused", "tracks": False}
-    for name, (count, share) in measure_verification(make_settings(AugmentSettings, with_registry_model(given(values)) | fixed)).items():
+    for name, (count, share) in measure_verification(
+        make_settings(AugmentSettings, with_registry_model(given(values)) | fixed)
+    ).items():
         log.info(f"{name}: {share:.1%} of {count:,} rejected")
 
 

@@ -38,7 +38,7 @@ def fetch(uri: str) -> Path:
     try:
         client = MlflowClient(tracking_uri())
         version = _version(client, uri)
-        if _DIGEST_TAG not in version.tags:
+        if _DIGEST_TAG not in version.tags or not version.run_id:
             raise BoxplaceError(f"{uri}: was not registered by `boxplace train`")
         folder = home() / "models" / digest(version.tags[_DIGEST_TAG])
         if not folder.exists():

@@ -4,7 +4,7 @@ PREFECT_PORT ?= 4200
 MLFLOW_PORT ?= 5000
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint up docs install town-model
+.PHONY: demo test lint up docs install town-model town-judge
 
 demo: install
 	$(BIN)/boxplace demo
@@ -40,3 +40,7 @@ town-model: install
 	$(BIN)/python infra/town_eyes.py $(TOWN_WORK)/town
 	cp -R $(TOWN_WORK)/model/. boxplace/models/town
 	rm boxplace/models/town/checkpoint.safetensors
+
+town-judge: install
+	test -d $(TOWN_WORK)/judged || $(BIN)/boxplace town $(TOWN_WORK)/judged --scenes 230 --frames 2 --seed 5 --val-scenes 60
+	$(BIN)/python infra/town_judge.py $(TOWN_WORK)/judged

@@ -1,5 +1,6 @@
 """Prints docs/settings.md from the settings' own definitions."""
 
+from boxplace.benchmarking.settings import NightlySettings, PaperSettings, PlacementSettings, UsefulnessSettings
 from boxplace.settings import AugmentSettings, PrepareSettings, Quota, Settings, TrainSettings
 
 HEAD = """# Settings
@@ -13,14 +14,19 @@ A setting has one name: `max_range_m` is a key in a `--config` YAML file and a d
 |---|---|
 | `BOXPLACE_HOME` | The folder for prepared data and the default MLflow database; by default the user's cache folder |
 | `BOXPLACE_SAM` | A hub id or folder with Segment Anything ViT-B's `model.safetensors`; by default `facebook/sam-vit-base` |
+| `BOXPLACE_DEPTH` | For the conditioning `depth`: a hub id or folder of Depth Anything; by default `depth-anything/Depth-Anything-V2-Small-hf` |
 | `BOXPLACE_DATAROOT`, `BOXPLACE_MODEL` | What a deployment uses when it is given no `dataroot` |
 | `PREFECT_API_URL`, `MLFLOW_TRACKING_URI` | Running servers, instead of a temporary one and SQLite |
 """  # noqa: E501
 SECTIONS: dict[str, type[Settings]] = {
-    "prepare, train and augment": PrepareSettings,
+    "Every command that reads a dataroot": PrepareSettings,
     "train": TrainSettings,
     "augment": AugmentSettings,
     "One quota": Quota,
+    "benchmark replace, flip, place and placement": PlacementSettings,
+    "benchmark nightly": NightlySettings,
+    "benchmark paper": PaperSettings,
+    "benchmark usefulness": UsefulnessSettings,
 }
 
 
@@ -29,8 +35,10 @@ def page() -> str:
     for title, kind in SECTIONS.items():
         lines += [f"## {title}", "", "| Setting | Default | Meaning |", "|---|---|---|"]
         for name, field in kind.model_fields.items():
-            if kind is PrepareSettings or name not in PrepareSettings.model_fields:
+            shared = PrepareSettings.model_fields.get(name)
+            if kind is PrepareSettings or not shared or shared.description != field.description:
                 default = "required" if field.is_required() else "" if field.default in (None, ()) else field.default
+                default = ",".join(default) if isinstance(default, list) else default
                 lines.append(f"| `{name}` | {default} | {field.description} |")
         lines.append("")
     return "\n".join(lines)

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from string import ascii_lowercase
 
 import pytest
 from hypothesis import settings
@@ -125,39 +124,25 @@ def store(town, augment, tmp_path_factory):
     return made
 
 
-@pytest.fixture(scope="session")
-def tiny_diffusion():
-    """Stable Diffusion's real classes in the hub's layout, small and with random weights."""
+class Notebook:
+    """Takes what training tells MLflow."""
 
-    def make(folder, channels):
-        from diffusers import AutoencoderKL, PNDMScheduler, StableDiffusionPipeline, UNet2DConditionModel
-        from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
+    def __init__(self):
+        self.losses, self.pictures, self.stop_at_picture = [], [], False
 
-        blocks = {"block_out_channels": (16, 32), "norm_num_groups": 8, "layers_per_block": 1}
-        unet = UNet2DConditionModel(
-            sample_size=16,
-            in_channels=channels,
-            down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
-            up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
-            cross_attention_dim=16,
-            attention_head_dim=(2, 4),
-            use_linear_projection=True,
-            **blocks,
-        )
-        vae = AutoencoderKL(
-            down_block_types=("DownEncoderBlock2D",) * 2, up_block_types=("UpDecoderBlock2D",) * 2, **blocks
-        )
-        scheduler = PNDMScheduler(beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", steps_offset=1)
-        words = ["<|startoftext|>", "<|endoftext|>", *ascii_lowercase, *(f"{c}</w>" for c in ascii_lowercase)]
-        tokenizer = CLIPTokenizer({word: n for n, word in enumerate(words)}, [], model_max_length=24)
-        sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-        encoder = CLIPTextModel(CLIPTextConfig(vocab_size=len(words), bos_token_id=0, eos_token_id=1, **sizes))
-        StableDiffusionPipeline(vae, encoder, tokenizer, unet, scheduler, None, None, None, False).save_pretrained(
-            folder
-        )
-        return folder
+    def metrics(self, values, step=0):
+        self.losses.append(values["loss"])
 
-    return make
+    def picture(self, name, pixels):
+        self.pictures.append(name)
+        if self.stop_at_picture:
+            self.stop_at_picture = False
+            raise KeyboardInterrupt
+
+
+@pytest.fixture
+def notebook():
+    return Notebook()
 
 
 @pytest.fixture(scope="session")

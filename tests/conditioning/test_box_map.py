@@ -5,6 +5,7 @@ import pytest
 
 from boxplace.conditioning.box_map import CORNER_COLOURS, EDGE_COLOURS, TRIANGLE_COLOURS, draw_box_map, mirrored
 from boxplace.conditioning.crops import crop_corners, crop_window
+from boxplace.conditioning.hints import draw_hint
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import Pose
 from boxplace.town.sensors import MOUNTS
@@ -39,3 +40,24 @@ def test_the_crop_is_centred_and_half_as_large_again_as_the_box():
 
 def test_mirrored_corners_are_those_of_the_mirrored_scene():
     assert mirrored(corners(3, 40)) == pytest.approx(corners(-3, -40), abs=0.01)
+
+
+def test_box_depth_is_the_inverse_depth_of_the_boxs_near_side():
+    box = Box.standing([12, 3, 0], [4, 2, 1.8], 0.7)
+    window = crop_window(CAMERA, box)
+    camera = CAMERA.cropped(window, 64 / window.width)
+    depth_m = box.entry(camera.position_m, camera.rays(camera.window.pixels()))
+    levels = draw_hint("box-depth", crop_corners(CAMERA, box, window), None, 64)[..., 0]
+    inside = np.isfinite(depth_m) & (levels > 0)
+    assert inside.sum() > 0.95 * np.isfinite(depth_m).sum() and (levels > 0).sum() < 1.2 * inside.sum()
+    assert np.corrcoef(levels[inside], 1 / depth_m[inside])[0, 1] > 0.98
+
+
+def test_six_channels_hold_the_hidden_faces_too_and_visible_faces_do_not():
+    six, visible = (draw_hint(name, corners(0, -45), None, 128) for name in ("six-channels", "visible-faces"))
+    assert ((six == 255).sum((0, 1))[:4] > 500).all()
+    colours = [pair[0] for pair in TRIANGLE_COLOURS]
+    assert [name for name, c in zip(FACES, colours, strict=True) if (visible == c).all(2).sum() > 100] == [
+        "back",
+        "right",
+    ]

@@ -7,14 +7,25 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psutil
 import pytest
 from mlflow import MlflowClient
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import DeploymentScheduleUpdate, DeploymentUpdate
+from prefect.client.schemas.schedules import IntervalSchedule
+from safetensors.numpy import load_file, save_file
 
+from boxplace.errors import BoxplaceError
+from boxplace.models.card import TOWN_MODEL, model_digest
+from boxplace.settings import Settings
 from boxplace.store.store import Store
+from boxplace_tasks.registry import fetch, register
+from boxplace_tasks.tracking import tracked
 
 
 def free_port():
@@ -89,6 +100,44 @@ def test_a_run_gives_the_same_annotations_by_command_and_by_deployment(
     client = MlflowClient(services["env"]["MLFLOW_TRACKING_URI"])
     (training,) = client.search_runs([client.get_experiment_by_name("boxplace").experiment_id], "run_name = 'train'")
     assert training.data.metrics["loss"] > 0 and client.list_artifacts(training.info.run_id, "samples")
+    assert client.get_model_version("model", "1").run_id == training.info.run_id
+
+
+def test_the_nightly_fires_from_its_schedule_and_fails_on_a_worse_model_from_the_registry(
+    town, deploy, services, monkeypatch
+):
+    values = {"dataroot": str(town.dataroot), "cases": 8, "seeds": 2, "tasks": "place", "sampling_steps": 4}
+    with SyncPrefectClient(services["env"]["PREFECT_API_URL"]) as prefect:
+        nightly = prefect.read_deployment_by_name("nightly-benchmark/default")
+        assert [(one.schedule.cron, one.active) for one in nightly.schedules] == [("0 2 * * *", True)]
+        soon = IntervalSchedule(interval=timedelta(days=1), anchor_date=datetime.now(UTC) + timedelta(seconds=12))
+        schedule = DeploymentScheduleUpdate(schedule=soon, parameters=values)
+        prefect.update_deployment(nightly.id, DeploymentUpdate(schedules=[schedule]))
+        deadline_s, ended = time.monotonic() + 300, []
+        while not ended and time.monotonic() < deadline_s:
+            time.sleep(1)
+            ended = [run for run in prefect.read_flow_runs() if run.auto_scheduled and run.state.is_final()]
+    assert [run.state.name for run in ended] == ["Completed"]
+
+    worse = shutil.copytree(TOWN_MODEL, services["cwd"] / "blind")
+    weights = load_file(path := worse / "controlnet" / "diffusion_pytorch_model.safetensors")
+    save_file({name: w * (not name.startswith("controlnet_cond")) for name, w in weights.items()}, path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", services["env"]["MLFLOW_TRACKING_URI"])
+    with tracked("train", Settings()) as run:
+        assert register(run, worse) == register(run, worse) == "models:/blind/1"
+    run.client.set_registered_model_alias("blind", "new", "1")
+    assert model_digest(fetch("models:/blind@new")) == model_digest(worse)
+    with pytest.raises(BoxplaceError, match=r"models:/blind/2: .*not found"):
+        fetch("models:/blind/2")
+    deploy("nightly-benchmark", fails=True, model="models:/blind/latest", **values)
+    with SyncPrefectClient(services["env"]["PREFECT_API_URL"]) as prefect:
+        assert any("place/before/maoe_rad is" in (run.state.message or "") for run in prefect.read_flow_runs())
+    failed, passed = run.client.search_runs(
+        [run.client.get_run(run.id).info.experiment_id], "run_name = 'nightly-benchmark'"
+    )
+    assert (failed.info.status, passed.info.status) == ("FAILED", "FINISHED") and passed.data.metrics[
+        "paintings_per_second"
+    ]
 
 
 def test_a_failed_suite_fails_the_run_and_nothing_is_exported(town, store, deploy, services):

@@ -13,6 +13,7 @@ from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import Pose
 from boxplace.geometry.windows import Window
 from boxplace.meshes.caster import RayCaster
+from boxplace.models.twin import write_twin
 from boxplace.rendering.assets import Assets, load_gltf
 from boxplace.rendering.renderer import draw
 from boxplace.rendering.repaint import load_repainter
@@ -89,8 +90,8 @@ def test_it_runs_in_dask_workers_and_the_towns_judge_confirms_it(town, cli, tmp_
 
 
 @needs_egl
-def test_repainting_changes_the_colours_and_is_verified(town, augment, tiny_diffusion, tmp_path):
-    base = tiny_diffusion(tmp_path / "base", channels=4)
+def test_repainting_changes_the_colours_and_is_verified(town, augment, tmp_path):
+    base = write_twin(tmp_path / "base", tiny=True, in_channels=4)
     unet = UNet2DConditionModel.from_pretrained(base / "unet")
     ControlNetModel.from_unet(unet, conditioning_embedding_out_channels=(8, 16)).save_pretrained(tmp_path / "depth")
     values = {"repaint": True, "repaint_base": str(base), "repaint_controlnet": str(tmp_path / "depth")}

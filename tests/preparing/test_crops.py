@@ -1,9 +1,12 @@
-import numpy as np
+import shutil
 
+import numpy as np
+import torch
+
+from boxplace.conditioning.example import Example
 from boxplace.datasets.opening import open_dataset
-from boxplace.preparing.crops import prepare_crops
+from boxplace.preparing.crops import Crops, prepare_crops
 from boxplace.preparing.masks import PictureMasks
-from boxplace.training.data import Crops
 
 
 def test_crops_are_made_once_and_their_masks_leave_out_what_is_in_front(town):
@@ -11,9 +14,32 @@ def test_crops_are_made_once_and_their_masks_leave_out_what_is_in_front(town):
     made_ns = made[0].path.stat().st_mtime_ns
     assert prepare_crops(town, town.catalogue.scenes[0]) == made[0] and made[0].path.stat().st_mtime_ns == made_ns
     crops = Crops([scene.path for scene in made])
-    examples = [crops.example(number, 256) for number in range(len(crops))]
-    shares = np.array([example.mask.sum() / example.box_map.any(2).sum() for example in examples])
+    examples = [Example.of(crops[number], "box-map", 256) for number in range(len(crops))]
+    shares = np.array([example.mask.sum() / example.hint.any(2).sum() for example in examples])
     assert len(shares) > 50 and shares.max() < 1.05 and np.median(shares) > 0.85 and shares.min() < 0.7
+
+
+def test_depth_is_the_towns_own_and_else_a_depth_models(town, town_copy, tmp_path, monkeypatch):
+    from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, Dinov2Config
+
+    scene = town.catalogue.scenes[0]
+    crops = Crops([prepare_crops(town, scene, with_depth=True).path])
+    tops = [(crop.nearness[crop.mask].mean(), crop.nearness[:4].mean()) for crop in map(crops.__getitem__, range(20))]
+    assert np.mean([vehicle > above for vehicle, above in tops]) > 0.9
+
+    stages = {"num_hidden_layers": 4, "out_indices": [1, 2, 3, 4], "reshape_hidden_states": False}
+    backbone = Dinov2Config(image_size=28, hidden_size=12, num_attention_heads=1, **stages)
+    sizes = {"reassemble_hidden_size": 12, "neck_hidden_sizes": [4] * 4, "fusion_hidden_size": 8, "head_hidden_size": 4}
+    torch.manual_seed(0)
+    network = DepthAnythingForDepthEstimation(
+        DepthAnythingConfig(backbone_config=backbone, initializer_range=0.3, **sizes)
+    )
+    network.head.conv3.bias.data += 1e3
+    network.save_pretrained(tmp_path / "depth")
+    shutil.rmtree(town_copy / "depth")
+    monkeypatch.setenv("BOXPLACE_DEPTH", str(tmp_path / "depth"))
+    guessed = Crops([prepare_crops(open_dataset(town_copy), scene, with_depth=True).path])[0].nearness
+    assert guessed.shape == crops[0].nearness.shape and guessed.max() == 255 and (guessed != crops[0].nearness).any()
 
 
 def test_an_unreadable_image_costs_only_its_frame(town, town_copy):

@@ -1,84 +1,79 @@
 import json
 import shutil
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
 import torch
-from diffusers import UNet2DConditionModel
 
+from boxplace.conditioning.example import Example
 from boxplace.errors import BoxplaceError
 from boxplace.models.card import TOWN_MODEL, model_digest
 from boxplace.models.folder import load_model
-from boxplace.models.presets import PRESETS
-from boxplace.models.sampler import sample
-from boxplace.preparing.crops import prepare_crops
-from boxplace.settings import TrainSettings
+from boxplace.models.inpainter import collate
+from boxplace.models.sampler import denoise, sample
+from boxplace.preparing.crops import crops_for
+from boxplace.settings import Conditioning, TrainSettings
 from boxplace.training import loop
 
 
-class Notebook:
-    def __init__(self, stop_at_picture=False):
-        self.losses, self.pictures, self.stop_at_picture = [], [], stop_at_picture
-
-    def metrics(self, values, step=0):
-        self.losses.append(values["loss"])
-
-    def picture(self, name, pixels):
-        self.pictures.append(name)
-        if self.stop_at_picture:
-            raise KeyboardInterrupt
-
-
 @pytest.fixture
-def trainer(town, monkeypatch):
+def trainer(town):
     scenes = town.catalogue.scenes[:1]
-    monkeypatch.setitem(PRESETS, "small", replace(PRESETS["small"], batch=4))
 
     def make(folder, **values):
-        settings = TrainSettings(dataroot=town.dataroot, model=folder, **values)
-        return loop.Trainer(settings, [prepare_crops(town, scenes[0]).path], scenes)
+        settings = TrainSettings(dataroot=town.dataroot, model=folder, batch=4, **{"previews": 1} | values)
+        return loop.Trainer(settings, [crops_for(settings.conditioning)(town, scenes[0]).path], scenes)
 
     return make
 
 
-def test_the_loss_falls_and_samples_are_logged(trainer, tmp_path, monkeypatch):
+def test_the_loss_falls_and_samples_are_logged(trainer, notebook, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "LOG_STEPS", 10)
-    notebook = Notebook()
     card = trainer(tmp_path / "model", steps=40).run(notebook)
     assert notebook.losses[-1] < notebook.losses[0] / 2
     assert notebook.pictures == ["samples/step-000040.png"] and card.scenes == ("town-7-0000",)
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(trainer, tmp_path, monkeypatch):
-    trainer(tmp_path / "whole", steps=4).run(Notebook())
+def test_an_interrupted_run_resumes_to_the_same_weights(trainer, notebook, tmp_path, monkeypatch):
+    trainer(tmp_path / "whole", steps=4).run(notebook)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "CHECKPOINT_INTERVAL_S", 0)
-        trainer(tmp_path / "broken", steps=4).run(Notebook(stop_at_picture=True))
+        notebook.stop_at_picture = True
+        trainer(tmp_path / "broken", steps=4).run(notebook)
     resumed = trainer(tmp_path / "broken", steps=4)
     assert resumed.state.step == 1
-    resumed.run(Notebook())
+    resumed.run(notebook)
     assert model_digest(tmp_path / "broken") == model_digest(tmp_path / "whole")
     with pytest.raises(BoxplaceError, match="other data or settings"):
         trainer(tmp_path / "broken", steps=4, seed=1)
 
 
-def test_sd2_trains_the_papers_parameters_through_the_same_code(trainer, tiny_diffusion, tmp_path):
-    tiny_sd2 = tiny_diffusion(tmp_path / "base", channels=9)
-    run = trainer(tmp_path / "model", preset="sd2", base=str(tiny_sd2), steps=3)
-    run.run(Notebook())
-    model, base = load_model(tmp_path / "model"), UNet2DConditionModel.from_pretrained(tiny_sd2 / "unet").state_dict()
-    changed = {
-        name.split(".")[0] for name, w in model.unet.state_dict().items() if not torch.equal(w.cpu(), base[name])
-    }
-    assert changed == {"up_blocks"} and model.controlnet.controlnet_mid_block.weight.any()
-    assert model.controlnet.config.in_channels == 9 and not torch.equal(*model.prompt_table[:2])
-    assert sample(model, [run.crops.example(0, 32)] * 2, [0, 1], steps=2).shape == (2, 32, 32, 3)
+@pytest.mark.parametrize("conditioning", get_args(Conditioning))
+def test_each_conditioning_trains_and_only_the_right_ones_tell_front_from_back(
+    trainer, notebook, tmp_path, conditioning
+):
+    run = trainer(tmp_path / "model", conditioning=conditioning, steps=2, previews=0)
+    run.run(notebook)
+    model, crop = load_model(tmp_path / "model"), run.crops[0]
+    outputs = [
+        denoise(model, collate([Example.of(one, conditioning, 96)], model.card.classes), [torch.manual_seed(0)], 1)
+        for one in (crop, replace(crop, corners=crop.corners[np.arange(8) ^ 6]))
+    ]
+    assert torch.allclose(*outputs, atol=1e-5) == (conditioning in ("none", "depth", "box-depth"))
+
+
+def test_an_exemplar_is_the_same_vehicle_in_the_next_frame(trainer, tmp_path):
+    crops = trainer(tmp_path / "unused").crops
+    pairs = [(n, other) for n in range(len(crops)) for other in crops.neighbours(n) if other != n]
+    assert len(pairs) > len(crops) / 2 and all(crops.instance[n] == crops.instance[other] for n, other in pairs)
+    assert np.median([abs(crops.time_s[n] - crops.time_s[other]) for n, other in pairs]) == 0.5
 
 
 def test_a_look_follows_its_seed_not_its_batch(trainer, tmp_path):
     model, crops = load_model(TOWN_MODEL), trainer(tmp_path / "unused").crops
-    first, second = (crops.example(number, model.card.side_px) for number in (0, 1))
+    first, second = (Example.of(crops[number], "box-map", model.card.side_px) for number in (0, 1))
     alone, batch = sample(model, [first], [5])[0].astype(int), sample(model, [second, first, first], [4, 5, 6])
     assert np.abs(batch[1] - alone)[first.mask].mean() < 2 < np.abs(batch[2] - alone)[first.mask].mean()
 

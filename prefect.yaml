@@ -17,3 +17,6 @@ deployments:
   - name: default
     entrypoint: boxplace_flows.augment.augment_nuscenes
     work_pool: *pool
+  - name: default
+    entrypoint: boxplace_flows.suite.build_robustness_suite
+    work_pool: *pool

@@ -61,6 +61,8 @@ class Filler:
     def _draw(self, slot: Slot) -> Track | None:
         settings, name = self.planner.settings, slot.edit_id
         attempts = min(settings.attempts, MAX_ROW_ATTEMPTS) if slot.spot else settings.attempts
+        if slot.spot and slot.twin:  # Nothing is left to draw.
+            attempts = 1
         if slot.lasts and not slot.spot:  # A scene has room for few tracks. Each that found none says that it is full.
             attempts = max(attempts >> len(self.given_up), min(attempts, MAX_ROW_ATTEMPTS))
         while self._draws[name] < attempts and self._paintings[name] < (

@@ -42,6 +42,8 @@ class Slot:
     action: str = "insert"
     target: str = ""  # The instance that any other action takes out.
     lasts: bool = False  # It stays through the scene.
+    history: int = 0  # Or it is in so many key frames before its own, on a straight course.
+    twin: str = ""  # Slots that share it draw one size and one look, whatever their variant.
     speed_m_s: float | None = None  # Along the road. None is drawn.
     range_m: tuple[float, float] | None = None
     yaw_deg: float | None = None  # None follows the road.

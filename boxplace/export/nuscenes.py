@@ -18,9 +18,11 @@ _FILE_TABLES = ("sample_data", "map", "lidarseg", "panoptic")
 _TRAINERS_VERSIONS = {"v1.0-trainval": "v1.0", "v1.0-mini": "v1.0-mini"}  # As mmdetection3d names them.
 
 
-def update_nuscenes(edited: Edited, draft: Path, copy: bool) -> None:
+def update_nuscenes(edited: Edited, draft: Path, copy: bool, excerpt: Path | None = None) -> None:
+    """Given an excerpt of the source that has all the edited frames, it holds only what that does."""
     source, version = edited.source.dataroot, edited.source.catalogue.version
-    changes, labels = TableChanges(source / version, edited.store.provenance.generator), PointLabels(source / version)
+    base = excerpt or source
+    changes, labels = TableChanges(base / version, edited.store.provenance.generator), PointLabels(base / version)
     progress, files = Progress("Export", len(edited.keys), "scenes"), set[str]()
     for number in edited.keys:
         shard, samples = edited.shard(number), edited.source.catalogue.scenes[number].samples
@@ -30,14 +32,19 @@ def update_nuscenes(edited: Edited, draft: Path, copy: bool) -> None:
         progress.advance()
     changes.write(draft / version)
     versions = []
-    for table in source.glob("*/sample_data.json"):
+    for table in base.glob("*/sample_data.json"):
         if table.parent.name != version and any(row.filename in files for row in t.read_json(table, list[t.File])):
             log.warning(f"{table.parent.name} is left out: it shares edited files, but not their new labels.")
         else:
             versions.append(table.parent)
+    carry_rest(source, base, versions, draft, copy)
+
+
+def carry_rest(source: Path, base: Path, versions: list[Path], draft: Path, copy: bool) -> None:
+    """What the draft lacks of the tables in `versions`, which lie in `base`, and of the files that its own name."""
     tables = (path for folder in versions for path in folder.glob("*.json") if path.name not in _DERIVED_TABLES)
-    carry(tables, source, draft, copy=True)
-    others = list(_other_files(source, versions))
+    carry(tables, base, draft, copy=True)
+    others = list(_other_files(source, [draft / folder.name for folder in versions]))
     carry(Progress("Export", len(others), "files").over(others), source, draft, copy)
 
 

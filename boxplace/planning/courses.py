@@ -36,6 +36,11 @@ def driven(start: Pose, start_s: float, speed_m_s: float, frames: Sequence[Frame
     return course
 
 
+def straight(end: Pose, frames: Sequence[Frame], speed_m_s: float) -> Course:
+    """Along its heading, so as to be at `end` in the last frame."""
+    return {f: end @ Pose.from_yaw(0, [speed_m_s * (f.time_s - frames[-1].time_s), 0, 0]) for f in frames}
+
+
 def through(
     waypoints: Mapping[Frame, Pose], keys: Sequence[Frame], speed_m_s: float | None, traffic: Traffic
 ) -> Course:

@@ -16,9 +16,10 @@ from boxplace.datasets.inferred_road import infer_road
 from boxplace.datasets.timeline import Timeline
 from boxplace.edits.types import Declined, Edit, Slot, Spot, Track
 from boxplace.edits.views import is_behind
+from boxplace.files import seeded
 from boxplace.geometry.poses import Pose
 from boxplace.meshes.standins import likely_silhouette
-from boxplace.planning.courses import Course, footing, instead_of, through
+from boxplace.planning.courses import Course, footing, instead_of, straight, through
 from boxplace.planning.site import Site
 from boxplace.planning.sizes import Fleet
 from boxplace.planning.tracks import TRACK_RANGE_M, Targets, Tracker
@@ -47,7 +48,7 @@ class Planner:
         self._road, self._needs_lidar = dataset.road(scene), dataset.catalogue.has_sequences
         self._traffic = Traffic(self._road, self.frames, scene.location) if self._road else None
         self.sites: dict[str, Site] = {}  # By sample, once screened.
-        self._traffics: dict[str, Traffic] = {}
+        self.traffics: dict[str, Traffic] = {}
         self.placed: dict[str, list[Edit]] = defaultdict(list)  # By frame.
         self.anchors: list[Edit] = []
         self._open: list[str] = []  # The samples with free road.
@@ -58,7 +59,7 @@ class Planner:
         """Finds the frames that these slots could use, but that are unreadable or have no road."""
         spans_m = [slot.range_m for slot in slots if slot.range_m]
         range_m = (min(low for low, _ in spans_m), max(high for _, high in spans_m)) if spans_m else None
-        wanted = {slot.spot.sample for slot in slots if slot.spot}
+        wanted = {frame.token for slot in slots if slot.spot for frame in self.clip(slot.spot.sample, slot.history)}
         spanning = any(slot.lasts or slot.target or slot.waypoints for slot in slots)
         usual_bytes = float(np.median([frame.sweep.size_bytes for frame in self.frames if frame.sweep] or [0]))
         for frame in self.frames:
@@ -68,13 +69,18 @@ class Planner:
                 self.bad_frames[frame.token] = fault
                 continue
             site = self.sites[frame.token] = Site(frame, self._road or infer_road(frame))
-            self._traffics[frame.token] = self._traffic or Traffic(site.road, [frame], self.scene.location)
+            self.traffics[frame.token] = self._traffic or Traffic(site.road, [frame], self.scene.location)
             if range_m and not len(site.free_road.cells_m(range_m)):
                 file = frame.sweep.path if frame.sweep else frame.pictures[0].path
                 cause = f"no free road from {range_m[0]:g} to {range_m[1]:g} m"
                 self.bad_frames[frame.token] = f"{file} ({self.scene.name}, sample {frame.token}): {cause}"
             else:
                 self._open.append(frame.token)
+
+    def clip(self, sample: str, history: int) -> list[Frame]:
+        """A key frame, after so many before it."""
+        place = self.scene.samples.index(sample)
+        return self.frames[max(place - history, 0) : place + 1]
 
     def _lidar_fault(self, frame: Frame, usual_bytes: float) -> str | None:
         if frame.sweep is None:
@@ -91,25 +97,30 @@ class Planner:
                 raise Declined("its frame is skipped")
             return slot.spot
         roomy = [token for token in self._open if len(self.placed[token]) < self.settings.max_per_frame]
-        if not roomy or not slot.range_m:
+        if not roomy:
             raise Declined("every frame is full" if self._open else "every frame is skipped")
-        site = self.sites[roomy[rng.integers(len(roomy))]]
+        return self.draw_spot_in(roomy[rng.integers(len(roomy))], slot, rng)
+
+    def draw_spot_in(self, sample: str, slot: Slot, rng: np.random.Generator) -> Spot:
+        site, range_m = self.sites[sample], slot.range_m or (self.settings.min_range_m, self.settings.max_range_m)
         cover = [*site.boxes, *(edit.box for edit in self.placed[site.frame.token])]
-        x_m, y_m = site.free_road.draw_m(slot.range_m, rng, cover if slot.wants_cover else (), slot.wants_seam)
+        x_m, y_m = site.free_road.draw_m(range_m, rng, cover if slot.wants_cover else (), slot.wants_seam)
         ego, yaw_deg = site.frame.world_from_ego, slot.yaw_deg
         if yaw_deg is None:
             yaw_deg = math.degrees(
-                self._traffics[site.frame.token].yaw_rad(ego.apply(np.array([x_m, y_m, 0]))[:2]) - ego.yaw_rad
+                self.traffics[site.frame.token].yaw_rad(ego.apply(np.array([x_m, y_m, 0]))[:2]) - ego.yaw_rad
             )
         return Spot(site.frame.token, x_m, y_m, yaw_deg)
 
     def propose(self, slot: Slot, spot: Spot, rng: np.random.Generator) -> Edit:
         """An edit of a drawn size, for a generator to cast. Raises Declined."""
+        rng = seeded(self.settings.seed, slot.twin) if slot.twin else rng
+        seed = int(rng.integers(2**62)) if slot.twin else None  # First, so that twins of two classes share a colour.
         specimen = self.fleet.draw(slot, rng)
         size_lwh_m = np.array(
             [given or drawn for given, drawn in zip(slot.size_lwh_m, specimen.size_lwh_m, strict=True)]
         )
-        edit = self._stand(slot, spot, size_lwh_m, specimen.category, int(rng.integers(2**62)))
+        edit = self._stand(slot, spot, size_lwh_m, specimen.category, seed or int(rng.integers(2**62)))
         seen = (
             (frame, pose) for frame, pose in self._course(edit).items() if frame is not edit.frame and frame.pictures
         )
@@ -137,7 +148,7 @@ class Planner:
         else:
             box, stance = site.stand(spot, size_lwh_m, neighbours)
         # It is called moving only once its track gives it a velocity.
-        in_lane = self._traffics[spot.sample].flows(box.centre_m[:2], box.yaw_rad)
+        in_lane = self.traffics[spot.sample].flows(box.centre_m[:2], box.yaw_rad)
         if old and slot.is_in_place and old.attribute:
             in_lane = old.attribute != "vehicle.parked"
         attribute = (
@@ -155,7 +166,7 @@ class Planner:
             return slot
         frame = self.sites[spot.sample].frame
         xy_m, yaw_rad = frame.world_from_ego.apply(np.array([spot.x_m, spot.y_m, 0]))[:2], frame.world_from_ego.yaw_rad
-        if slot.yaw_deg is not None and not self._traffics[spot.sample].flows(
+        if slot.yaw_deg is not None and not self.traffics[spot.sample].flows(
             xy_m, yaw_rad + math.radians(spot.yaw_deg)
         ):
             return slot
@@ -191,7 +202,9 @@ class Planner:
             course = instead_of(self._targets[slot.target], anchor, self.frames)
             # In its new place it may show before and after the frames that had its old one.
             is_longer = slot.lasts and not slot.is_in_place
-            return through(course, self.frames, 0, self._traffics[anchor.frame.token]) if is_longer else course
+            return through(course, self.frames, 0, self.traffics[anchor.frame.token]) if is_longer else course
+        if slot.history:
+            return straight(footing(anchor.box), self.clip(anchor.frame.token, slot.history), slot.speed_m_s or 0)
         known = {anchor.frame: footing(anchor.box)}
         if not (slot.lasts or slot.waypoints):
             return known
@@ -201,7 +214,7 @@ class Planner:
             site = self.sites[spot.sample]
             known[site.frame] = footing(site.stand(spot, anchor.box.size_lwh_m, [])[0])
         return through(
-            known, self.frames, (slot.speed_m_s or 0) if slot.lasts else None, self._traffics[anchor.frame.token]
+            known, self.frames, (slot.speed_m_s or 0) if slot.lasts else None, self.traffics[anchor.frame.token]
         )
 
     def approve(self, edit: Edit) -> None:

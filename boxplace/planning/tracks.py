@@ -71,7 +71,7 @@ class Tracker:
     def _in_frame(self, anchor: Edit, frame: Frame, pose: Pose, must_last: bool) -> Edit | None:
         slot, range_m = anchor.slot, np.linalg.norm((pose.translation_m - frame.world_from_ego.translation_m)[:2])
         spot = next((spot for spot in slot.waypoints if spot.sample == frame.token), None)
-        if range_m > TRACK_RANGE_M and not (slot.is_in_place or spot):
+        if range_m > TRACK_RANGE_M and not (slot.is_in_place or spot or slot.history):
             return None
         if frame.token not in self._sites:
             raise Declined("its track crosses a frame that is skipped")
@@ -89,7 +89,8 @@ class Tracker:
             self.check_ego_path(edit)
         except Declined as declined:
             # As in the source, what a building hides has no label for that while.
-            if isinstance(declined, Veiled) and not spot and not (must_last and range_m < SCORED_RANGE_M + 5):
+            is_needed = spot or slot.history or (must_last and range_m < SCORED_RANGE_M + 5)
+            if isinstance(declined, Veiled) and not is_needed:
                 return None
             raise Declined(f"along its track: {declined}") from None
         return edit
@@ -100,6 +101,8 @@ class Tracker:
             return
         here = {other.slot.edit_id: other.box for other in self._placed[edit.frame.token]}
         pairs = [(o.box, here[o.slot.edit_id]) for o in self._placed[neighbour.frame.token] if o.slot.edit_id in here]
+        if edit.slot.history:  # Unlike a vehicle that lasts, it may be on the ego vehicle's path.
+            pairs.append((ego_box(neighbour.frame), ego_box(edit.frame)))
         for share in _SUBSTEPS:
             time_s = round(neighbour.frame.time_s + share * (edit.frame.time_s - neighbour.frame.time_s), 3)
             if time_s not in self._passing:

@@ -125,16 +125,16 @@ class Store:
         return ShardData(**tables, **arrays, summary=manifest.summary)
 
     def record_verdict(self, failures: list[str]) -> None:
-        verdict = {"content": self._content_digest(), "failures": failures}
+        verdict = {"content": self.content_digest(), "failures": failures}
         self._writable().require_group("gate").attrs.update(verdict)
 
     def verdict(self) -> list[str] | None:
         """The gate's failures; None if it has not seen the store as it is now."""
-        content = self._content_digest()
+        content = self.content_digest()
         verdict: dict[str, Any] = self._root["gate"].attrs.asdict() if "gate" in self._root else {}
         return list(verdict["failures"]) if verdict.get("content") == content else None
 
-    def _content_digest(self) -> str:
+    def content_digest(self) -> str:
         return digest([self._manifest(key).checksums for key in self.provenance.shards])
 
     def _writable(self) -> zarr.Group:

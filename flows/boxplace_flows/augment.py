@@ -44,7 +44,7 @@ def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
             return ""
         with tracked("augment", settings) as run:
             store = open_store(job, shards)
-            _fill(job, store, shards, workers, run)
+            fill_store(job, store, shards, workers, run)
             workers.close()
             _account(job, store, run)
             log.info(f"Validated {validate_store(store.path):,} edits. The store is in {settings.store}")
@@ -56,7 +56,7 @@ def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
     return str(settings.store)
 
 
-def _fill(job: Job, store: Store, shards: list[Shard], workers: Workers, run: Run) -> None:
+def fill_store(job: Job, store: Store, shards: list[Shard], workers: Workers, run: Run) -> None:
     # The largest go first, so that no worker is left alone with one at the end.
     pending = sorted((shard for shard in shards if not store.has(shard.key)), key=lambda shard: -len(shard.slots))
     if len(pending) < len(shards):

@@ -8,6 +8,7 @@ from boxplace.augmenting.job import Job
 from boxplace.datasets.index import Dataset
 from boxplace.edits.types import Shard
 from boxplace.preparing.scene_cache import ScenePart, SceneStep
+from boxplace.suites.scouting import Search, scout
 from boxplace_tasks.cluster import reporter
 from boxplace_tasks.failures import failing_plainly
 
@@ -31,3 +32,9 @@ def augment_shard(job: Job, part: Shard, topic: str) -> None:
 @failing_plainly
 def rehearse_shard(job: Job, part: Shard, trial: bool, topic: str) -> rehearsal.Rehearsal:
     return rehearsal.rehearse_shard(job, part, trial, reporter(topic))
+
+
+@step
+@failing_plainly
+def scout_scene(job: Job, search: Search, topic: str) -> None:
+    scout(job, search, reporter(topic))

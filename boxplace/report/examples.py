@@ -35,6 +35,8 @@ class Example:
     old_lines: list[Line]
     new_lines: list[Line]
     above: Pixels
+    box: Box
+    camera: Camera  # That of `before` and `after`.
 
 
 def examples(store: Store, dataset: Dataset, edits: pd.DataFrame, most: int) -> Iterator[Example]:
@@ -85,10 +87,20 @@ def _example(edit: Any, before: Frame, after: Frame, own: list[Box], gone: list[
         for f in (before, after)
     )
     made = [a.box for a in after.annotations if a.is_synthetic]
-    return Example(edit, picture.channel, old, new, _lines(zoomed, gone, GONE), _lines(zoomed, made, NEW), above)
+    return Example(
+        edit,
+        picture.channel,
+        old,
+        new,
+        box_lines(zoomed, gone, GONE),
+        box_lines(zoomed, made, NEW),
+        above,
+        own[0],
+        zoomed,
+    )
 
 
-def _lines(camera: Camera, boxes: list[Box], colour: tuple[int, int, int]) -> list[Line]:
+def box_lines(camera: Camera, boxes: list[Box], colour: tuple[int, int, int]) -> list[Line]:
     return [
         (camera.project(box.corners_m[edge]).round(1), FRONT if (edge >= 4).all() else colour)
         for box in boxes

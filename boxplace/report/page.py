@@ -33,9 +33,8 @@ def write_report(store_path: Path, page: Path | None = None, dataroot: Path | No
         Outcome.of_store(store),
         {dataset.catalogue.scenes[scene_number(key)] for key in store.provenance.shards},
     )
-    templates = Environment(loader=PackageLoader("boxplace.report", ""), autoescape=True, undefined=StrictUndefined)
-    templates.filters |= {"embedded": _embedded, "count": "{:,}".format, "percent": "{:.1%}".format}
-    text = templates.get_template("page.html").render(
+    text = render(
+        "page.html",
         name=store_path.resolve().name,
         provenance=store.provenance,
         verdict=store.verdict(),
@@ -51,6 +50,12 @@ def write_report(store_path: Path, page: Path | None = None, dataroot: Path | No
     with staged(page) as draft:
         draft.write_bytes(_START + text.encode())
     return page
+
+
+def render(template: str, **values: object) -> str:
+    templates = Environment(loader=PackageLoader("boxplace.report", ""), autoescape=True, undefined=StrictUndefined)
+    templates.filters |= {"embedded": _embedded, "count": "{:,}".format, "percent": "{:.1%}".format}
+    return templates.get_template(template).render(values)
 
 
 def _embedded(pixels: Pixels, kind: str) -> str:

@@ -131,14 +131,16 @@ def _claim(folder: Path, recipe: Recipe) -> None:
 
 def _searches(spec: Spec, job: Job, scenes: Sequence[SceneEntry], folder: Path) -> list[Search]:
     """Clips never overlap. With sweeps a spare frame parts them, since its stack still shows the vehicles before."""
-    ends = [s.samples[: spec.history - 1 : -(spec.history + 1 + job.dataset.has_sweeps(s))] for s in scenes]
+    spacing = spec.history + 1 + any(map(job.dataset.has_sweeps, scenes))
+    ends = [scene.samples[: spec.history - 1 : -1] for scene in scenes]
+    homes = apportion(spec.groups, (len(own[::spacing]) for own in ends), np.random.default_rng(job.settings.seed))
     groups, bands_m = defaultdict(list), spec.bands_m
-    for number, home in enumerate(apportion(spec.groups, map(len, ends), np.random.default_rng(job.settings.seed))):
+    for number, home in enumerate(homes.tolist()):
         name, band_m = spec.classes[number // len(bands_m) % len(spec.classes)], bands_m[number % len(bands_m)]
         slot = Slot(f"group-{number:04}", name, history=spec.history, speed_m_s=spec.speed_m_s, range_m=band_m)
-        groups[int(home)].append(slot)
+        groups[home].append(slot)
     return [
-        Search(spec, scenes[home].number, ends[home], tuple(own), folder / _SCOUTED / f"{scenes[home].number}.json")
+        Search(spec, scenes[home].number, ends[home], spacing, tuple(own), folder / _SCOUTED / f"{home}.json")
         for home, own in sorted(groups.items())
     ]
 

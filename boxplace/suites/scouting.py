@@ -24,7 +24,8 @@ OCCLUSION_SLACK_PERCENT = 10.0
 class Search:
     spec: Spec
     scene_number: int
-    samples: tuple[str, ...]  # The frames that may carry cases.
+    samples: tuple[str, ...]  # The frames that may carry cases, from the last.
+    spacing: int  # The least number of key frames from one that does to the next.
     groups: tuple[Slot, ...]  # Each one's name, class and band of ranges.
     file: Path  # For the findings.
 
@@ -51,21 +52,24 @@ class _Scene:
         filler = set_stage(job, Shard("", search.scene_number, probes)).filler
         self._planner, self._studio = filler.planner, filler.studio
         self.findings = Findings(bad_frames=list(self._planner.bad_frames.values()))
-        self._room = {
-            sample: self._spec.per_frame
-            for sample in search.samples
+        self._places = {
+            sample: place
+            for place, sample in enumerate(search.samples)
             if all(frame.token in self._planner.sites for frame in self._planner.clip(sample, self._spec.history))
         }
+        self._spacing, self._counts = search.spacing, Counter[str]()  # Of groups, by sample.
         # By level: what the groups so far have put into its variant.
         self._tracks: dict[Level, list[Track]] = defaultdict(list)
         self._painted: dict[Level, dict[str, list[Painted]]] = defaultdict(dict)
 
     def find(self, group: Slot) -> None:
         reasons, trials = Counter[str](), list[str]()
-        roomy = [sample for sample, room in self._room.items() if room]
+        roomy = list(filter(self._has_room, self._places))
+        # Evenly spaced frames leave room for the most clips, so they are tried first.
+        tidy = [sample for sample in roomy if self._places[sample] % self._spacing == 0] or roomy
         for draw in range(MAX_DRAWS if roomy else 0):
             try:
-                sample, slots = self._draw(group, roomy, draw)
+                sample, slots = self._draw(group, tidy if draw < MAX_DRAWS // 4 else roomy, draw)
                 tracks = {level: self._plan(level, own) for level, own in slots.items()}
             except Declined as declined:
                 reasons[str(declined)] += 1
@@ -77,14 +81,18 @@ class _Scene:
                 if len(trials) < MAX_TRIALS:
                     continue
                 break
-            self._room[sample] -= 1
+            self._counts[sample] += 1
             for level, own in tracks.items():
                 self._tracks[level] += own
                 self.findings.slots += slots[level]
             return
-        no_room = "every frame is full" if self._room else "every frame is skipped"
+        no_room = "every frame is full" if self._places else "every frame is skipped"
         reason = (Counter(trials) or reasons or Counter([no_room])).most_common(1)[0][0]
         self.findings.shortfall.append(Shortfall(group=group.edit_id, range_m=group.range_m, reason=reason))
+
+    def _has_room(self, sample: str) -> bool:
+        gaps = (abs(self._places[sample] - self._places[other]) for other in self._counts if other != sample)
+        return self._counts[sample] < self._spec.per_frame and all(gap >= self._spacing for gap in gaps)
 
     def _draw(self, group: Slot, samples: Sequence[str], draw: int) -> tuple[str, dict[Level, list[Slot]]]:
         rng = seeded(self._seed, group.edit_id, draw)

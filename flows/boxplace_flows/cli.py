@@ -10,7 +10,8 @@ import typer
 from boxplace.errors import BoxplaceError, explained
 from boxplace.files import new_picture
 from boxplace.progress import log, show_progress
-from boxplace.settings import AugmentSettings, PrepareSettings, TrainSettings, make_settings
+from boxplace.settings import MAX_EDITS, AugmentSettings, PrepareSettings, TrainSettings, make_settings
+from boxplace.suites.settings import SuiteSettings
 from boxplace_flows.cli_benchmarks import benchmark
 from boxplace_flows.commands import DatarootPath, MovedSource, PicturePath, StorePath, add_flags, flow_command, given
 
@@ -40,6 +41,47 @@ flow_command(
 )
 flow_command(app, "train", "train.train_model", TrainSettings, "Train the box-conditioned inpainting model.")
 flow_command(app, "augment", "augment.augment_nuscenes", AugmentSettings, "Put vehicles into a dataset's frames.")
+flow_command(
+    app, "suite", "suite.build_robustness_suite", SuiteSettings, "Build datasets that test a detector on one factor."
+)
+
+
+@app.command()
+def score(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A suite from `boxplace suite`.")],
+    results: Annotated[Path, typer.Argument(help="A folder with one nuScenes submission per variant: VARIANT.json.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for score.html and score.json.", show_default="RESULTS/score")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="The least score that counts.", show_default="the control's best F1")
+    ] = None,
+    plan: Annotated[
+        Path | None, typer.Option(help="Also write a CSV plan for augment, aimed at the weak cells.")
+    ] = None,
+    plan_edits: Annotated[int, typer.Option(min=1, max=MAX_EDITS, help="How many rows it should have.")] = 200,
+    dataroot: MovedSource = None,
+) -> None:
+    """Find where a detector fails on a suite."""
+    from boxplace.report.robustness import write_score
+    from boxplace.scoring.aiming import training_scenes, write_plan
+    from boxplace.scoring.outcomes import Judge, Suite
+    from boxplace.scoring.score import make_score
+
+    suite = Suite.open(folder, dataroot)
+    if plan:
+        training_scenes(suite, plan)
+    judge = Judge(suite, results, threshold)
+    scored = make_score(suite.manifest, judge)
+    log.info("\n".join(scored.lines()))
+    log.info(f"Report: {write_score(suite, judge, scored, out or results / 'score')}")
+    if plan and not scored.weaknesses:
+        log.info("With no weak cell to aim at, no plan is written.")
+    elif plan:
+        log.info(
+            f"Planned {write_plan(suite, scored, plan, plan_edits):,} of {plan_edits:,} edits in training scenes. "
+            f"Run: boxplace augment {suite.source.dataroot} STORE --plan {plan} --generator render"
+        )
 
 
 @app.command()

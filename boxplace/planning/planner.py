@@ -28,6 +28,7 @@ from boxplace.settings import TWO_WHEELERS, AugmentSettings
 
 _MIN_SWEEP_SHARE = 0.6
 _COVERED_SHARE = 0.75
+_GLIMPSE_SHARE = 0.05
 _SEAM_PX = 200
 SPEEDS_M_S = (2.0, 12.0)
 
@@ -182,6 +183,9 @@ class Planner:
             neighbours = self.placed[edit.frame.token]
             if anchor.slot.range_m and not edit.frame.next_key and len(neighbours) >= self.settings.max_per_frame:
                 raise Declined("along its track: a frame is full")
+            is_history = anchor.slot.history and edit.views and not edit.frame.next_key
+            if is_history and _clear_share(edit, [edit]) < _GLIMPSE_SHARE:
+                raise Declined("along its track: wholly hidden in a frame of its history")
             return follow(edit, neighbours) if edit.views else edit
 
         return self._tracker.track(anchor, self._course(anchor), followed)

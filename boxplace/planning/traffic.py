@@ -43,10 +43,10 @@ class Traffic:
         swerve_rad = wrap_rad(2 * (self._edge_yaw_rad(xy_m) - yaw_rad)) / 2
         return yaw_rad + swerve_rad if abs(swerve_rad) < _MAX_SWERVE_RAD else yaw_rad
 
-    def flows(self, xy_m: Floats, yaw_rad: float, within_deg: float = 30) -> bool:
+    def flows(self, xy_m: Floats, yaw_rad: float) -> bool:
         """Whether a vehicle there is in a lane and faces its way."""
         lane_yaw_rad = self._lane_yaw_rad(xy_m)
-        return lane_yaw_rad is not None and abs(wrap_rad(yaw_rad - lane_yaw_rad)) < math.radians(within_deg)
+        return lane_yaw_rad is not None and abs(wrap_rad(yaw_rad - lane_yaw_rad)) < math.radians(30)
 
     def _lane_yaw_rad(self, xy_m: Floats) -> float | None:
         distance_m = np.hypot(*(self._lanes[:, :2] - xy_m).T)

@@ -1,12 +1,13 @@
 """Recall by an angle and by range, as a wheel of cells."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
 
 from boxplace.arrays import Pixels
 from boxplace.scoring.cells import BANDS_M, EDGES_M
@@ -22,8 +23,8 @@ def polar_plot(cases: pd.DataFrame) -> Pixels:
     _wheel(wheels[0], cases, "yaw_deg", "By heading in the ego frame", _HEADINGS)
     _wheel(wheels[1], cases, "view_deg", "By viewing angle", _VIEWS)
     figure.colorbar(wheels[0].collections[0], ax=wheels, shrink=0.7, label="Recall")
-    canvas = FigureCanvasAgg(figure)
-    return np.frombuffer((drawn := canvas.print_to_buffer())[0], np.uint8).reshape(*drawn[1][::-1], 4)[..., :3]
+    figure.savefig(file := io.BytesIO(), format="png")
+    return np.asarray(Image.open(file).convert("RGB"))
 
 
 def _wheel(axes: Any, cases: pd.DataFrame, column: str, title: str, names: Sequence[str]) -> None:
@@ -43,7 +44,9 @@ def _wheel(axes: Any, cases: pd.DataFrame, column: str, title: str, names: Seque
     axes.set_theta_zero_location("N")
     axes.set_xticks(np.arange(_SECTORS) * step_rad, names)
     axes.set_xticks(edges_rad[smooth::smooth], minor=True)
-    axes.set_rgrids(EDGES_M[1:], [f"{edge_m:g} m" for edge_m in EDGES_M[1:]], angle=-22.5, size=7, ha="center", va="center")
+    axes.set_rgrids(
+        EDGES_M[1:], [f"{edge_m:g} m" for edge_m in EDGES_M[1:]], angle=-22.5, size=7, ha="center", va="center"
+    )
     axes.set(title=title, xlim=(0, 2 * np.pi), ylim=(0, EDGES_M[-1]), axisbelow=False)
     axes.tick_params(axis="x", pad=12)
     axes.grid(axis="y", color="0.7")

@@ -130,7 +130,7 @@ class Judge:
             was_found, is_found = self._holds(self._control[frame.token][label.token]), self._holds(hits[label.token])
             self.gained += is_found and not was_found
             if was_found and not is_found:
-                self.lost.append(_lost(variant, frame, label, now[label.token], new))
+                self.lost.append(lost_object(variant, frame, label, now[label.token], new))
 
     def _outcome(self, case: Case, box: Box, hit: Detection | None, detections: Sequence[Detection]) -> Outcome:
         is_found = self._holds(hit)
@@ -195,7 +195,7 @@ def _matched(labels: Sequence[Annotation], detections: Sequence[Detection]) -> d
     return {label.token: hit for label, hit in zip(labels, hits, strict=True)}
 
 
-def _lost(variant: str, frame: Frame, before: Annotation, after: Annotation, new: Sequence[Annotation]) -> Lost:
+def lost_object(variant: str, frame: Frame, before: Annotation, after: Annotation, new: Sequence[Annotation]) -> Lost:
     whole_px = covered_px = 0.0
     for camera in (picture.camera for picture in frame.pictures):
         own = likely_silhouette(before.vehicle_class, before.box, camera) & camera.window.polygon

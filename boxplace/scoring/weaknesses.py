@@ -49,8 +49,9 @@ def _evidence(states: Floats, members: Floats) -> Floats:
     """
     cases, failures = ((flags.astype(np.float32) @ members).astype(float) for flags in (states > 0, states == 2))
     all_cases, all_failures = (states[0] > 0).sum(), (states[0] == 2).sum()
-    gain = _fit(failures, cases) + _fit(all_failures - failures, all_cases - cases) - _fit(all_failures, all_cases)
-    return np.asarray(2 * gain * np.sign(failures * all_cases - all_failures * cases))
+    apart: Floats = _fit(failures, cases) + _fit(all_failures - failures, all_cases - cases)
+    sign = np.sign(failures * all_cases - all_failures * cases)
+    return np.asarray(2 * (apart - _fit(all_failures, all_cases)) * sign)
 
 
 def _fit(failures: Floats, cases: Floats) -> Floats:

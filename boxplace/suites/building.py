@@ -55,7 +55,8 @@ class Build:
     def failure(self, shortfall: Sequence[Shortfall]) -> BoxplaceError:
         reason = Counter(short.reason for short in shortfall).most_common(1)[0][0]
         return BoxplaceError(
-            f"{self.job.dataset.dataroot}: no vehicle of {self.name} fits at every level (most often: {reason})"
+            f"{self.job.dataset.dataroot}: no vehicle of {self.name} fits at every level (most often: {reason}); "
+            "try other scenes, ranges or levels, in a new folder"
         )
 
 
@@ -189,7 +190,7 @@ def _manifest(build: Build, store: Store) -> Manifest:
 
 def _broken_groups(store: Store) -> dict[str, str]:
     """A level can pass its trial and still fail among its frame's later vehicles. Then no level of it may count."""
-    broken = {}
+    broken: dict[str, str] = {}
     for key in store.provenance.shards:
         rejects, labels = store.table(key, "rejects"), store.table(key, "annotations")
         blank = labels[labels["token"].isin(store.table(key, "edits")["token"]) & (labels["lidar_points"] == 0)]

@@ -3,18 +3,20 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from boxplace.arrays import Floats
+from boxplace.datasets.frames import Frame
 from boxplace.edits.types import Declined, Edit, Slot, Spot
+from boxplace.geometry.poses import Pose
 from boxplace.meshes.standins import likely_silhouette
 from boxplace.planning.planner import Planner
 from boxplace.suites.spec import LANE_WIDTH_M
 
 OCCLUDER = "-occluder"  # After its group's name.
-_MAX_BEND_DEG = 8.0
 _OCCLUDER_AHEAD_M = 4.5  # From the case's nearest possible corner to the occluder's centre.
 _SLIDES_M = np.arange(0, 9, 0.05)
 
@@ -35,12 +37,6 @@ class Draft:
         """Raises Declined."""
         return self.planner.propose(slot, slot.spot or self.spot, np.random.default_rng(0))
 
-    def flows(self, x_m: float, y_m: float, yaw_deg: float, within_deg: float = 30) -> bool:
-        """Whether a lane there runs that way, all in the ego frame."""
-        ego = self.planner.sites[self.spot.sample].frame.world_from_ego
-        xy_m, yaw_rad = ego.apply(np.array([x_m, y_m, 0]))[:2], ego.yaw_rad + math.radians(yaw_deg)
-        return self.planner.traffics[self.spot.sample].flows(xy_m, yaw_rad, within_deg)
-
 
 def _heading(draft: Draft, yaw_deg: float) -> list[Slot]:
     return [draft.at(yaw_deg=yaw_deg)]
@@ -56,23 +52,28 @@ def _class(draft: Draft, name: str) -> list[Slot]:
 
 
 def _direction(draft: Draft, way: str) -> list[Slot]:
-    if not draft.flows(draft.spot.x_m, draft.spot.y_m, draft.spot.yaw_deg):
+    spot, ego = draft.spot, draft.planner.sites[draft.spot.sample].frame.world_from_ego
+    pose = ego @ Pose.from_yaw(math.radians(spot.yaw_deg), [spot.x_m, spot.y_m, 0])
+    if not draft.planner.traffics[spot.sample].flows(pose.translation_m[:2], pose.yaw_rad):
         raise Declined("in no lane whose direction is known")
     return [draft.at(yaw_deg=draft.spot.yaw_deg + 180 * (way == "against"))]
 
 
 def _cut_in(draft: Draft, over_m: float) -> list[Slot]:
-    ahead_m, clip = (
-        math.hypot(draft.spot.x_m, draft.spot.y_m),
-        draft.planner.clip(draft.spot.sample, draft.slot.history),
-    )
-    if not draft.flows(ahead_m, 0, 0, _MAX_BEND_DEG):
-        raise Declined("the ego vehicle's lane does not run straight ahead")
+    clip = draft.planner.clip(draft.spot.sample, draft.slot.history)
     way_m = (draft.slot.speed_m_s or 0) * (clip[-1].time_s - clip[0].time_s)
     if way_m <= over_m:
         raise Declined("it is too slow to come over in time")
-    yaw_deg = -draft.side * math.degrees(math.asin(over_m / way_m))
-    return [draft.at(x_m=ahead_m, y_m=draft.side * (LANE_WIDTH_M - over_m), yaw_deg=yaw_deg)]
+    on_path = _on_ego_path(draft.planner.frames, clip[-1], math.hypot(draft.spot.x_m, draft.spot.y_m))
+    x_m, y_m, _ = on_path.apply(np.array([0, draft.side * (LANE_WIDTH_M - over_m), 0])).tolist()
+    return [draft.at(x_m=x_m, y_m=y_m, yaw_deg=math.degrees(on_path.yaw_rad - draft.side * math.asin(over_m / way_m)))]
+
+
+def _on_ego_path(frames: list[Frame], now: Frame, range_m: float) -> Pose:
+    """In its present frame: the ego vehicle once it is so far from here. After the scene's end it goes straight on."""
+    poses = (now.world_from_ego.inverse() @ frame.world_from_ego for frame in frames[frames.index(now) :])
+    last = [*takewhile(lambda pose: np.hypot(*pose.translation_m[:2]) <= range_m, poses)][-1]
+    return last @ Pose.from_yaw(0, [range_m - np.hypot(*last.translation_m[:2]), 0, 0])
 
 
 def _occlusion(draft: Draft, hidden_percent: float) -> list[Slot]:

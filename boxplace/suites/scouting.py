@@ -16,7 +16,7 @@ from boxplace.suites.factors import FACTORS, Draft
 from boxplace.suites.manifest import Shortfall
 from boxplace.suites.spec import Level, Spec
 
-MAX_DRAWS, MAX_TRIALS = 1000, 12  # Per group. Only a trial paints.
+MIN_DRAWS, MAX_DRAWS, MAX_PAINTINGS = 60, 1000, 60  # Per group. Drawing is cheap; painting a level is not.
 OCCLUSION_SLACK_PERCENT = 10.0
 
 
@@ -58,27 +58,30 @@ class _Scene:
             if all(frame.token in self._planner.sites for frame in self._planner.clip(sample, self._spec.history))
         }
         self._spacing, self._counts = search.spacing, Counter[str]()  # Of groups, by sample.
+        self._failures, self._paintings = Counter[Level](), 0
         # By level: what the groups so far have put into its variant.
         self._tracks: dict[Level, list[Track]] = defaultdict(list)
         self._painted: dict[Level, dict[str, list[Painted]]] = defaultdict(dict)
 
     def find(self, group: Slot) -> None:
-        reasons, trials = Counter[str](), list[str]()
+        reasons, trials, self._paintings = Counter[str](), Counter[str](), 0
         roomy = list(filter(self._has_room, self._places))
         # Evenly spaced frames leave room for the most clips, so they are tried first.
         tidy = [sample for sample in roomy if self._places[sample] % self._spacing == 0] or roomy
-        for draw in range(MAX_DRAWS if roomy else 0):
+        # Each group that found no spot at these ranges says that there may be none.
+        draws = max(MAX_DRAWS >> sum(short.range_m == group.range_m for short in self.findings.shortfall), MIN_DRAWS)
+        for draw in range(draws if roomy else 0):
             try:
-                sample, slots = self._draw(group, tidy if draw < MAX_DRAWS // 4 else roomy, draw)
+                sample, slots = self._draw(group, tidy if draw < draws // 4 else roomy, draw)
                 tracks = {level: self._plan(level, own) for level, own in slots.items()}
             except Declined as declined:
                 reasons[str(declined)] += 1
                 continue
             try:
-                self._painted |= {level: self._paint(level, own) for level, own in tracks.items()}
+                self._painted |= self._trial(tracks)
             except Declined as declined:
-                trials.append(str(declined))
-                if len(trials) < MAX_TRIALS:
+                trials[str(declined)] += 1
+                if self._paintings < MAX_PAINTINGS:
                     continue
                 break
             self._counts[sample] += 1
@@ -87,7 +90,7 @@ class _Scene:
                 self.findings.slots += slots[level]
             return
         no_room = "every frame is full" if self._places else "every frame is skipped"
-        reason = (Counter(trials) or reasons or Counter([no_room])).most_common(1)[0][0]
+        reason = (trials or reasons or Counter([no_room])).most_common(1)[0][0]
         self.findings.shortfall.append(Shortfall(group=group.edit_id, range_m=group.range_m, reason=reason))
 
     def _has_room(self, sample: str) -> bool:
@@ -120,6 +123,18 @@ class _Scene:
         if filler.given_up:
             raise Declined(filler.rejects()[0]["reason"])
         return tracks
+
+    def _trial(self, tracks: dict[Level, list[Track]]) -> dict[Level, dict[str, list[Painted]]]:
+        """The level that has failed most goes first, which spares painting the others."""
+        painted = {}
+        for level in sorted(tracks, key=self._failures.__getitem__)[::-1]:
+            self._paintings += 1
+            try:
+                painted[level] = self._paint(level, tracks[level])
+            except Declined:
+                self._failures[level] += 1
+                raise
+        return painted
 
     def _paint(self, level: Level, tracks: Sequence[Track]) -> dict[str, list[Painted]]:
         """Gives all that the level's variant would then hold."""

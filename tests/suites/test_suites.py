@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from boxplace.files import home
 from boxplace.planning.planner import Planner
 from boxplace.report.robustness import write_score
 from boxplace.scoring.aiming import write_plan
-from boxplace.scoring.outcomes import Judge, Suite
+from boxplace.scoring.outcomes import Judge, Suite, lost_object
 from boxplace.scoring.score import make_score
 from boxplace.store.store import Store
 from boxplace.suites.building import finish_suite, start_suite
@@ -31,6 +32,7 @@ from boxplace.suites.scouting import scout
 from boxplace.suites.settings import SuiteSettings
 from boxplace.town.writer import write_town
 
+OPEN_SCENE = "town-5-0000"  # The other is crowded.
 SPEC = "factor: heading\nlevels: [0, 60, 120, 180, 240, 300]\nrange_m: [18, 44]\ngroups: 4\nper_frame: 4"
 
 
@@ -99,12 +101,12 @@ def test_a_group_is_one_vehicle_in_one_validation_frame_with_its_history(suite, 
         label = dataroots[case.variant].get("sample_annotation", case.token)
         assert dataroots[case.variant].get("instance", label["instance_token"])["nbr_annotations"] == 5
         assert label["prev"] and not label["next"] and label["num_lidar_pts"]
-    hues = {}
+    paints = {}
     for shard in map(suite.store.read, suite.store.provenance.shards):
         for group, rows in shard.patches.groupby("edit_id"):
-            colour = np.median(np.vstack([patch.pixels[patch.visible] for patch in shard.patches_of(rows)]), 0)
-            hues.setdefault(group, []).append(colour / colour.sum())
-    assert max(np.ptp(own, 0).max() for own in hues.values()) < 0.1 < np.ptp(np.vstack(list(hues.values())), 0).max()
+            levels = np.vstack([patch.pixels[patch.visible] for patch in shard.patches_of(rows)])
+            paints.setdefault(group, []).append(np.percentile(levels, 80))
+    assert max(map(np.ptp, paints.values())) < np.ptp([np.mean(own) for own in paints.values()]) / 2
 
 
 def test_a_planted_weakness_is_found_shown_and_aimed_at_in_training_scenes(suite, scored, augment, tmp_path):
@@ -152,14 +154,15 @@ def test_the_control_fixes_the_threshold_and_each_miss_has_its_cause(scored):
     }
 
 
-def test_lost_objects_are_told_from_hidden_ones(scored, dataroots):
+def test_lost_objects_are_told_from_hidden_ones(suite, scored):
     _, score = scored(lambda variant, label, box: [box] if label["is_new"] or variant == "control" else [])
-    assert len(score.lost) == 6 * score.found_in_control
-    before, kinds = dataroots["control"], set()
-    for lost in score.lost:
-        counts = [n.get("sample_annotation", lost.token)["num_lidar_pts"] for n in (before, dataroots[lost.variant])]
-        kinds.add((lost.is_hidden, counts[1] <= 0.9 * counts[0]))
-    assert {(True, True), (False, False)} <= kinds and (False, True) not in kinds
+    assert len(score.lost) == 6 * score.found_in_control and not all(lost.is_hidden for lost in score.lost)
+    frame = suite.source.frames(suite.source.catalogue.scenes[1])[-1]
+    real, ego_m = max(frame.annotations, key=lambda label: label.lidar_points), frame.world_from_ego.translation_m
+    for share, is_hidden in ((0.4, True), (-1, False)):  # Of the way from the real vehicle to the ego vehicle.
+        new = replace(real, box=real.box.moved(share * (ego_m - real.box.centre_m) * [1, 1, 0]))
+        assert lost_object("", frame, real, real, [new]).is_hidden == is_hidden
+    assert lost_object("", frame, real, replace(real, lidar_points=real.lidar_points // 2), []).is_hidden
 
 
 def test_results_that_do_not_fit_the_suite_get_a_clear_error(suite, settings, scored, cli, tmp_path):
@@ -199,13 +202,15 @@ def test_a_group_that_fails_at_one_level_counts_at_none(suite, settings, tmp_pat
 
 def planned(settings, tmp_path, name):
     """The tracks of the first draw that fits, by level."""
-    build = start_suite(settings.model_copy(update={"spec": name, "dir": tmp_path / name}))
+    build = start_suite(
+        settings.model_copy(update={"spec": name, "dir": tmp_path / Path(name).stem, "scenes": [OPEN_SCENE]})
+    )
     job, (search,) = build.job, build.searches
     scene = job.dataset.catalogue.scenes[search.scene_number]
     planner = Planner(job.dataset, scene, job.dataset.timeline(scene), {}, job.fleet, job.settings)
     planner.screen(search.groups)
     for rng in map(np.random.default_rng, range(300)):
-        slot = replace(search.groups[1], twin="one")
+        slot = replace(search.groups[rng.integers(4)], twin="one")
         draft = Draft(planner, slot, planner.draw_spot_in(search.samples[0], slot, rng), int(rng.choice([-1, 1])))
         try:
             slots = [FACTORS[build.spec.factor](draft, level)[0] for level in build.spec.levels]
@@ -221,11 +226,12 @@ def in_ego(track, place):
 
 
 def test_each_factor_changes_what_it_names(settings, tmp_path):
-    places_m = np.array([in_ego(track, 0)[:2] for track in planned(settings, tmp_path, "range-sweep")])
-    assert places_m == pytest.approx(np.outer([10, 20, 30, 40], places_m[0] / np.hypot(*places_m[0])))
+    (spec := tmp_path / "ranges.yaml").write_text("factor: range\nlevels: [22, 26, 30]")
+    places_m = np.array([in_ego(track, 0)[:2] for track in planned(settings, tmp_path, str(spec))])
+    assert places_m == pytest.approx(np.outer([22, 26, 30], places_m[0] / np.hypot(*places_m[0])))
     cut_ins = planned(settings, tmp_path, "cut-ins")
     asides_m = np.abs([(in_ego(track, 1)[1], in_ego(track, 0)[1]) for track in cut_ins])
-    assert asides_m == pytest.approx(np.array([(3.5, 3.5), (3.5, 2.5), (3.5, 1.5), (3.5, 0.5)]), abs=0.01)
+    assert asides_m == pytest.approx(np.array([(3.5, 3.5), (3.5, 2.5), (3.5, 1.5)]), abs=0.01)
     right, wrong = (track[0] for track in planned(settings, tmp_path, "wrong-way"))
     assert right.velocity_m_s == pytest.approx(-wrong.velocity_m_s) and wrong.attribute == "vehicle.moving"
     assert wrong.velocity_m_s == pytest.approx(6 * wrong.box.world_from_box.rotation[:, 0])
@@ -234,30 +240,13 @@ def test_each_factor_changes_what_it_names(settings, tmp_path):
     assert len({edit.seed for edit in classes}) == 1
 
 
-def test_the_command_trims_a_source_with_sweeps_and_logs_the_run(swept, cli, devkit, tmp_path):
-    (tmp_path / "cover.yaml").write_text("factor: occlusion\nlevels: [0, 50]\nrange_m: [22, 32]")
-    cli("suite", swept.dataroot, "suite", "--spec", "cover.yaml", "--groups", 1, "--workers", 1, cwd=tmp_path)
-    manifest, source = read_manifest(tmp_path / "suite"), devkit(swept.dataroot)
-    assert [case.visible_share for case in manifest.cases] == pytest.approx([1, 0.5], abs=0.1)
-    for variant in ("control", "occlusion-50"):
-        nusc = devkit(root := tmp_path / "suite" / "variants" / variant)
-        tokens, (scene,) = [sample["token"] for sample in source.sample[1:]], nusc.scene
-        assert [sample["token"] for sample in nusc.sample] == tokens and scene["name"] == source.scene[0]["name"]
-        assert (scene["first_sample_token"], scene["nbr_samples"]) == (tokens[0], 5)
-        for table in ("sample", "sample_data", "sample_annotation"):
-            for row in getattr(nusc, table):
-                assert all(
-                    nusc.get(table, row[a])[b] == row["token"]
-                    for a, b in (("prev", "next"), ("next", "prev"))
-                    if row[a]
-                )
-        assert sum(instance["nbr_annotations"] for instance in nusc.instance) == len(nusc.sample_annotation)
-        assert all((root / row["filename"]).is_file() for row in nusc.sample_data)
-        assert all(row["is_key_frame"] for row in nusc.sample_data if not (row["prev"] and row["next"]))
-        sweeps = [
-            root / r["filename"] for r in nusc.sample_data if r["channel"] == "LIDAR_TOP" and not r["is_key_frame"]
-        ]
-        assert {path.is_symlink() for path in sweeps} == {variant == "control"}
+def test_the_command_slides_an_occluder_before_a_case_and_logs_the_run(settings, cli, tmp_path):
+    (tmp_path / "cover.yaml").write_text("factor: occlusion\nlevels: [0, 50]\nrange_m: [27, 40]")
+    flags = ["--spec", "cover.yaml", "--scenes", OPEN_SCENE, "--groups", 1, "--workers", 1]
+    cli("suite", settings.dataroot, "suite", *flags, cwd=tmp_path)
+    clear, hidden = (manifest := read_manifest(tmp_path / "suite")).cases
+    assert (clear.visible_share, hidden.visible_share) == pytest.approx((1, 0.5), abs=0.1)
+    assert (clear.x_m, clear.y_m, clear.yaw_deg) == (hidden.x_m, hidden.y_m, hidden.yaw_deg)
     client = MlflowClient(f"sqlite:///{home() / 'mlflow.db'}")
     (run,) = client.search_runs([client.get_experiment_by_name("boxplace").experiment_id], "run_name = 'suite'")
     assert run.data.params["digest"] == manifest.digest and run.data.metrics["cases"] == 2

@@ -1,5 +1,5 @@
-# One car ahead that starts in the next lane, 3.5 m to the side. Metres that it has come over.
+# One car ahead that starts a lane, 3.5 m, beside the ego vehicle's path. Metres that it has come over.
 factor: cut-in
-levels: [0, 1, 2, 3]
+levels: [0, 1, 2]
 speed_m_s: 7
-range_m: [10, 30]
+range_m: [10, 34]

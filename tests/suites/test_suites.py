@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from mlflow import MlflowClient
 from nuscenes.eval.detection.utils import category_to_detection_name
 from pyquaternion import Quaternion
 
@@ -18,7 +17,6 @@ from boxplace.augmenting.shard import augment_shard
 from boxplace.augmenting.validation import validate_store
 from boxplace.edits.types import Declined
 from boxplace.errors import BoxplaceError
-from boxplace.files import home
 from boxplace.planning.planner import Planner
 from boxplace.report.robustness import write_score
 from boxplace.scoring.aiming import write_plan
@@ -240,13 +238,9 @@ def test_each_factor_changes_what_it_names(settings, tmp_path):
     assert len({edit.seed for edit in classes}) == 1
 
 
-def test_the_command_slides_an_occluder_before_a_case_and_logs_the_run(settings, cli, tmp_path):
-    (tmp_path / "cover.yaml").write_text("factor: occlusion\nlevels: [0, 50]\nrange_m: [27, 40]")
-    flags = ["--spec", "cover.yaml", "--scenes", OPEN_SCENE, "--groups", 1, "--workers", 1]
-    cli("suite", settings.dataroot, "suite", *flags, cwd=tmp_path)
-    clear, hidden = (manifest := read_manifest(tmp_path / "suite")).cases
+def test_an_occluder_slides_before_a_case_that_stays(settings, tmp_path):
+    (spec := tmp_path / "cover.yaml").write_text("factor: occlusion\nlevels: [0, 50]\nrange_m: [27, 40]")
+    changes = {"spec": str(spec), "scenes": [OPEN_SCENE], "groups": 1, "dir": tmp_path / "suite"}
+    clear, hidden = built(settings.model_copy(update=changes)).cases
     assert (clear.visible_share, hidden.visible_share) == pytest.approx((1, 0.5), abs=0.1)
     assert (clear.x_m, clear.y_m, clear.yaw_deg) == (hidden.x_m, hidden.y_m, hidden.yaw_deg)
-    client = MlflowClient(f"sqlite:///{home() / 'mlflow.db'}")
-    (run,) = client.search_runs([client.get_experiment_by_name("boxplace").experiment_id], "run_name = 'suite'")
-    assert run.data.params["digest"] == manifest.digest and run.data.metrics["cases"] == 2

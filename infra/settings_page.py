@@ -2,6 +2,7 @@
 
 from boxplace.benchmarking.settings import NightlySettings, PaperSettings, PlacementSettings, UsefulnessSettings
 from boxplace.settings import AugmentSettings, PrepareSettings, Quota, Settings, TrainSettings
+from boxplace.suites.settings import SuiteSettings
 
 HEAD = """# Settings
 
@@ -23,6 +24,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "train": TrainSettings,
     "augment": AugmentSettings,
     "One quota": Quota,
+    "suite": SuiteSettings,
     "benchmark replace, flip, place and placement": PlacementSettings,
     "benchmark nightly": NightlySettings,
     "benchmark paper": PaperSettings,

@@ -70,6 +70,8 @@ def plan_job(
     # Workers may have another working folder.
     absolute = settings.model_copy(update={"store": settings.store.resolve(), "tracks": lasts})
     choice = GENERATORS[settings.chosen_generator].choose(settings, dataset, scenes, prepare)
+    if not choice.follows_heading:
+        raise BoxplaceError(f"{settings.model}: its conditioning cannot tell front from back, so it is for benchmarks")
     if lasts and not choice.keeps_look:
         cause = (
             "" if settings.tracks else ", which a source with sweeps gets by default; --no-tracks edits single frames"

@@ -100,9 +100,12 @@ def edit(
 ) -> None:
     """Make one picture from one pose."""
     from boxplace.editing import edit_picture
+    from boxplace_flows.defaults import with_registry_model
 
     with new_picture(picture, dataroot) as draft:
-        edited = edit_picture(dataroot, sample, x, y, yaw_deg, category, tolerance_deg, **given(values))
+        edited = edit_picture(
+            dataroot, sample, x, y, yaw_deg, category, tolerance_deg, **with_registry_model(given(values))
+        )
         edited.picture.save(draft)
     sizes = "{length_m:.2f} x {width_m:.2f} x {height_m:.2f} m"
     log.info(

@@ -140,6 +140,14 @@ def test_the_nightly_fires_from_its_schedule_and_fails_on_a_worse_model_from_the
     ]
 
 
+def test_a_robustness_suite_is_built_by_its_deployment(swept, deploy, services, devkit):
+    deploy("build-robustness-suite", dataroot=swept.dataroot, dir="suite", spec="wrong-way", groups=1)
+    counts = {
+        path.name: len(devkit(path).sample_annotation) for path in (services["cwd"] / "suite" / "variants").iterdir()
+    }
+    assert counts["direction-with"] == counts["direction-against"] == counts["control"] + 5
+
+
 def test_a_failed_suite_fails_the_run_and_nothing_is_exported(town, store, deploy, services):
     spoilt = Store(shutil.copytree(store.path, services["cwd"] / "spoilt"))
     shard = spoilt.read("default/0")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from scipy.stats import median_abs_deviation
 
 SIGMAS = 3
 SPEED = "paintings_per_second"
@@ -25,8 +26,9 @@ def regressions(figures: Mapping[str, float], history: Sequence[Mapping[str, flo
             continue
         past, (least, least_share, worse) = [run[name] for run in history if name in run], rule
         usual, error = float(np.median(past)), np.median([run.get(f"{name}_error", 0) for run in history])
+        spread = float(median_abs_deviation(past, scale="normal"))  # One very good run must not widen it.
         # The errors of two runs add up in their difference.
-        noise = max(least, least_share * usual, float(np.std(past)), 2**0.5 * float(error))
+        noise = max(least, least_share * usual, spread, 2**0.5 * float(error))
         if name not in figures:
             yield f"{name} could not be measured (usually {usual:.3g})"
         elif worse * (figures[name] - usual) > SIGMAS * noise:

@@ -193,7 +193,8 @@ def _request(
     case, masks, target = canvas.case, canvas.masks, canvas.target
     if masks is None:
         raise Declined("its target cannot be taken out")
-    # The paper's boxes are given, so the size is fixed wherever a real vehicle gave it.
+    # The paper's boxes are given, so the size is fixed wherever a real vehicle gave it. A slot with a target
+    # but no action makes the target an exemplar, and bars it as a donor.
     length_m, width_m, height_m = case.box.size_lwh_m.tolist() if target else [None] * 3
     slot = Slot(
         case.name,

@@ -27,7 +27,7 @@ ROWS = tuple(filter(None, PAPER))
 
 def training_of(settings: PaperSettings, row: str) -> TrainSettings:
     conditioning, _, exemplar = row.partition("+")
-    shared = settings.model_dump(include={"dataroot", "version", "preset", "steps"})
+    shared = settings.model_dump(include={"dataroot", "version", "preset", "base", "steps"})
     model = (settings.out / "models" / row).resolve()
     return TrainSettings.model_validate(
         shared | {"model": model, "conditioning": conditioning, "exemplar": bool(exemplar)}

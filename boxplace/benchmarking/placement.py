@@ -95,8 +95,11 @@ class Placement:
         views = views.assign(**load_judge(judge).errors(list(views["sight"])).set_index(views.index))
         is_well_read = views["heading_error_rad"] <= MAX_JUDGE_ERROR_RAD
         notes = [judge_note(views["heading_error_rad"], is_well_read.sum())]
+        for painter in painters:
+            if seen := [scene.name for scene in self.scenes if scene.name in painter.choice.learnt_from]:
+                notes.append(f"{painter.name} was trained on scenes that it is tested on, such as {seen[0]}.")
         chosen = balanced(views if dataroot else views[is_well_read]).head(count)
-        others = balanced(views.drop(chosen.index)).head(len(chosen))
+        others = balanced(views[~views["instance"].isin(chosen["instance"])]).head(len(chosen))
         real, fleet = real_cases(dataset, chosen), Fleet(dataset, self.scenes)
         cases = real + [replace(case, name=f"reference-{case.name}") for case in real_cases(dataset, others)]
         cases += [as_task(case, task) for task in tasks if task != "place" for case in real]

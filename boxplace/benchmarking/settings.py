@@ -53,6 +53,8 @@ class PaperSettings(CaseSettings):
     """The folder for the models and the table. The same command again resumes it."""
     preset: Literal["small", "sd2"] = "small"
     """The model that is trained for each row."""
+    base: str | None = None
+    """For sd2: the hub id or folder of Stable Diffusion 2 inpainting."""
     steps: int = Field(1500, ge=1)
     """Training steps, the same for each row."""
 

@@ -30,6 +30,7 @@ class GeneratorChoice:
     keeps_look: bool = True  # Across cameras and along a track.
     is_exact: bool = False  # Its pixels cannot disagree with the pose.
     takes_exemplars: bool = False
+    learnt_from: tuple[str, ...] = ()  # A model's scenes.
     follows_heading: bool = True  # Some of the paper's conditionings cannot tell front from back.
     # A class whose donors are all from one scene has none for that scene, where they already show.
     barren_scenes: Mapping[str, int] = field(default_factory=dict)
@@ -140,6 +141,7 @@ class _Diffusion:
             tuple(files),
             keeps_look=bool(card.exemplar),
             takes_exemplars=bool(card.exemplar),
+            learnt_from=card.scenes,
             follows_heading=card.conditioning not in ("none", "depth", "box-depth"),
         )
 

@@ -108,4 +108,7 @@ class Transplant:
 
 
 def _shown(edit: Edit, placed: Sequence[Edit]) -> list[str]:
-    return [a.instance for a in edit.frame.annotations] + [e.look.instance for e in placed if e.frame is edit.frame]
+    """A target may be its own donor only in another pose."""
+    own = [] if edit.slot.action in ("flip", "move") else [edit.slot.target]
+    others = [other.look.instance for other in placed if other.frame is edit.frame]
+    return [annotation.instance for annotation in edit.frame.annotations] + others + own

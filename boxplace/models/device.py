@@ -1,10 +1,14 @@
 """Chooses the device and its precision."""
 
+import os
+
 import torch
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    # torch goes on seeing a GPU that was hidden after its first look, which importing diffusers already takes.
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+    return torch.device("cuda" if torch.cuda.is_available() and not is_hidden else "cpu")
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

@@ -51,13 +51,16 @@ def crops_for(conditioning: str) -> SceneStep:
 
 class Crops:
     def __init__(self, files: Sequence[Path]) -> None:
-        self.table = read_rows(files)
+        self.files, self.table = files, read_rows(files)
         self.vehicle_class, self.token, self.instance, self.time_s = (
             np.array(self.table[name].to_pylist()) for name in ("vehicle_class", "token", "instance", "time_s")
         )
         self._views: dict[str, list[int]] = defaultdict(list)  # By instance.
         for number, instance in enumerate(self.instance.tolist()):
             self._views[instance].append(number)
+
+    def __reduce__(self) -> tuple[type, tuple[Sequence[Path]]]:
+        return Crops, (self.files,)  # A loader's process maps the files itself, instead of getting a copy.
 
     def __len__(self) -> int:
         return len(self.table)

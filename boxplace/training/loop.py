@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import multiprocessing
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -99,8 +100,8 @@ class Trainer:
         state, losses, saved_s = self.state, [], self.state.trained_s
         own = range(self.accelerator.process_index, self.preset.batch, self.accelerator.num_processes)
         batches = Batches(self.crops, self.model.card, self.preset, self.settings.seed, own)
-        # On a CPU, loader processes would only take cores from the model.
-        helpers = 0 if self.model.device.type == "cpu" else 4
+        # On a CPU, loader processes would only take cores from the model. A Dask worker may start none.
+        helpers = 0 if self.model.device.type == "cpu" or multiprocessing.current_process().daemon else 4
         loader = iter(DataLoader(batches, batch_size=None, sampler=itertools.count(state.step), num_workers=helpers))
         progress = Progress("Training", 100, "%", done=100 * self.share_done)
         while self.share_done < 1:

@@ -22,7 +22,7 @@ from boxplace.errors import BoxplaceError
 from boxplace.files import digest, refuse_inside, refuse_occupied, staged
 from boxplace.models.device import describe_device
 from boxplace.progress import Progress, log
-from boxplace.settings import make_settings
+from boxplace.settings import make_settings, read_config
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_registry_model
 from boxplace_flows.prepare import cut_crops, prepare_on
@@ -120,7 +120,10 @@ def benchmark_usefulness(values: dict[str, Any], config: Path | None) -> None:
 @settings_flow("nightly-benchmark", NightlySettings)
 def nightly_benchmark(values: dict[str, Any], config: Path | None) -> None:
     """Runs the paper's tasks on fixed cases, and fails if quality or speed has fallen behind earlier runs."""
-    settings = make_settings(NightlySettings, with_dataset(values, config, model="BOXPLACE_MODEL"), config)
+    given = (read_config(config) if config else {}) | values
+    if given.get("generator", "diffusion") == "diffusion" and "model" not in given and os.environ.get("BOXPLACE_MODEL"):
+        values = values | {"model": os.environ["BOXPLACE_MODEL"]}
+    settings = make_settings(NightlySettings, with_registry_model(with_dataset(values, config), config), config)
     if settings.device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if not (device := describe_device()).startswith(settings.device):
@@ -128,7 +131,7 @@ def nightly_benchmark(values: dict[str, Any], config: Path | None) -> None:
     with tracked("nightly-benchmark", settings) as run:
         outcome = benchmark_generator(settings)  # In this process, so that its speed is that of one device.
         figures = flat(outcome.lines) | {SPEED: _speed(outcome)}
-        series = digest(outcome.setup, device, settings.model_dump(include={"generator", "seeds"}))
+        series = digest(outcome.setup, device, settings.model_dump(include={"generator", "seeds", "sampling_steps"}))
         history = run.earlier("series", series, HISTORY_RUNS)
         run.parameters({"series": series, "device_name": device})
         run.metrics(figures)

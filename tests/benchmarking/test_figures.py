@@ -47,3 +47,4 @@ def test_only_a_fall_beyond_noise_counts():
     assert behind(**{"flip/before/maoe_rad": 0.16, SPEED: 6}) == ["flip/before/maoe_rad", SPEED]
     assert "could not be measured" in next(regressions({SPEED: 10}, history))
     assert not list(regressions(history[0], []))
+    assert list(regressions({SPEED: 5}, [{SPEED: 10}] * 9 + [{SPEED: 25}]))

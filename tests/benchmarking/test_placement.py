@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 
 from boxplace.bank.cutting import cut_donors
+from boxplace.benchmarking.cases import as_task, real_cases
 from boxplace.benchmarking.detectors import judge_by_results, write_tables
 from boxplace.benchmarking.judge import TOWN_JUDGE, load_judge
+from boxplace.benchmarking.painting import Painter, Painters, paintings
 from boxplace.benchmarking.placement import benchmark_generator
 from boxplace.benchmarking.settings import GeneratorSettings
 from boxplace.benchmarking.sights import prepare_sights, read_sights
@@ -48,6 +50,19 @@ def test_exact_meshes_have_no_flips_and_real_pictures_are_judged_too(benchmarked
         assert lines[task, "before"].figures["maoe_rad"].mean < 0.15 and lines[task, "before"].figures["fid"].mean > 0
     assert 0.5 < lines["flip", "before"].figures["similarity"].mean < 1
     assert set(benchmarked[0].sheets) == {"replace-and-flip", "place"}
+
+
+def test_a_transplant_never_replaces_a_vehicle_with_itself(town):
+    views = views_of(town).query("meets_paper")
+    cases = [as_task(case, "replace") for case in real_cases(town, views.head(8))]
+    painter, donors = Painters(town, town.catalogue.scenes, 3, prepare_here)(generator="transplant"), []
+
+    class Watched(Painter):
+        def verify(self, painted, request):
+            donors.append((painted.edit.look.instance, painted.edit.slot.target))
+
+    assert len(list(paintings(town, [Watched(**vars(painter) | {"tolerance_deg": 45})], cases, 1))) == 8
+    assert donors and all(donor != target for donor, target in donors)
 
 
 def test_a_users_detector_can_be_the_judge(benchmarked, devkit, tmp_path):

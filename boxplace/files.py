@@ -70,6 +70,14 @@ def refuse_occupied(destination: Path, kind: str) -> None:
         raise BoxplaceError(f"{destination}: already exists; name a new or empty folder for the {kind}")
 
 
+def refuse_foreign(path: Path, start: str, kind: str) -> None:
+    """A file is replaced only if it starts as ours do."""
+    if path.exists():
+        with path.open("rb") as file:
+            if file.read(len(start)) != start.encode():
+                raise BoxplaceError(f"{path}: already exists, and is no {kind}; name another place with --out")
+
+
 @contextmanager
 def new_picture(path: Path, dataroot: Path) -> Iterator[Path]:
     """Checks the name before the work that makes the picture."""

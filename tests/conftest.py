@@ -15,6 +15,9 @@ for _name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "BOXPLACE_DATAROOT", "BO
     os.environ.pop(_name, None)
 os.environ.update(OMP_NUM_THREADS="1", BOXPLACE_HOME=str(_SCRATCH / "home"), PREFECT_HOME=str(_SCRATCH / "prefect"))
 
+# For the processes started from here: otherwise glibc hands memory back, and each tensor faults its pages in afresh.
+os.environ.update(dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(1 << 28)))
+
 import boxplace_flows  # noqa: E402, F401 (sets how torch waits)
 from boxplace.augmenting.job import open_store, plan_job  # noqa: E402
 from boxplace.augmenting.shard import augment_shard  # noqa: E402

@@ -8,16 +8,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from boxplace.arrays import Pixels
-from boxplace.errors import BoxplaceError
 from boxplace.export.source import scene_number, source_of
-from boxplace.files import refuse_inside, staged
+from boxplace.files import refuse_foreign, refuse_inside, staged
 from boxplace.report.coverage import compared, source_poses
 from boxplace.report.examples import SIZE_PX, examples
 from boxplace.report.outcome import Outcome
 from boxplace.store.store import Store
 
 MAX_EXAMPLES, MAX_LISTED = 24, 200
-_START = b"<!doctype html><!-- boxplace report -->"
+_START = "<!doctype html><!-- boxplace report -->"
 
 
 def write_report(store_path: Path, page: Path | None = None, dataroot: Path | None = None) -> Path:
@@ -25,10 +24,7 @@ def write_report(store_path: Path, page: Path | None = None, dataroot: Path | No
     store, page = Store(store_path), page or Path(f"{store_path.resolve()}.html")
     dataset = source_of(store, dataroot)
     refuse_inside(page, dataset.dataroot)
-    if page.exists():
-        with page.open("rb") as file:
-            if file.read(len(_START)) != _START:
-                raise BoxplaceError(f"{page}: already exists, and is no report; name another file with --out")
+    refuse_foreign(page, _START, "report")
     outcome, scenes = (
         Outcome.of_store(store),
         {dataset.catalogue.scenes[scene_number(key)] for key in store.provenance.shards},
@@ -48,7 +44,7 @@ def write_report(store_path: Path, page: Path | None = None, dataroot: Path | No
         most_listed=MAX_LISTED,
     )
     with staged(page) as draft:
-        draft.write_bytes(_START + text.encode())
+        draft.write_bytes((_START + text).encode())
     return page
 
 

@@ -20,6 +20,7 @@ _VIEWS = ["tail-on", "", "its left\nside", "", "head-on", "", "its right\nside",
 def polar_plot(cases: pd.DataFrame) -> Pixels:
     figure = Figure((11, 5.2), dpi=110, layout="constrained")
     wheels = figure.subplots(1, 2, subplot_kw={"projection": "polar"})
+    figure.supxlabel(f"Each sector is {360 // _SECTORS}\N{DEGREE SIGN} wide", size=9)
     _wheel(wheels[0], cases, "yaw_deg", "By heading in the ego frame", _HEADINGS)
     _wheel(wheels[1], cases, "view_deg", "By viewing angle", _VIEWS)
     figure.colorbar(wheels[0].collections[0], ax=wheels, shrink=0.7, label="Recall")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boxplace.files import refuse_inside, staged
+from boxplace.files import refuse_foreign, refuse_inside, staged
 from boxplace.report.examples import SIZE_PX, Example, Line, box_lines, examples
 from boxplace.report.outcome import Outcome
 from boxplace.report.page import MAX_LISTED, render
@@ -19,6 +19,7 @@ from boxplace.scoring.score import ASKEW_DEG, FALSE_ALARM_RATE, Score, case_tabl
 
 MAX_WORST = 12
 DETECTED = (255, 60, 255)
+_STARTS = {"score.html": "<!doctype html><!-- boxplace score -->", "score.json": '{\n "format_version": 1,\n "suite": '}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,8 @@ class _Failure:
 def write_score(suite: Suite, judge: Judge, score: Score, folder: Path) -> Path:
     """Gives the page."""
     refuse_inside(folder, suite.source.dataroot)
+    for name, start in _STARTS.items():
+        refuse_foreign(folder / name, start, "score")
     cases = case_table(score.cases)
     text = render(
         "robustness.html",
@@ -48,7 +51,7 @@ def write_score(suite: Suite, judge: Judge, score: Score, folder: Path) -> Path:
     )
     for name, content in {
         "score.json": score.model_dump_json(indent=1),
-        "score.html": f"<!doctype html>{text}",
+        "score.html": _STARTS["score.html"] + text,
     }.items():
         with staged(folder / name) as draft:
             draft.write_text(content, "utf-8")

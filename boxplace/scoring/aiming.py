@@ -21,6 +21,7 @@ from boxplace.scoring.cells import Cell
 from boxplace.scoring.outcomes import Suite
 from boxplace.scoring.score import Score, case_table
 from boxplace.settings import AugmentSettings
+from boxplace.suites.factors import FACTORS, Draft
 
 _DRAWS = 300
 _EDITS_PER_SCENE = 4  # At least, on average: opening a scene costs more than filling it.
@@ -53,7 +54,7 @@ def write_plan(suite: Suite, score: Score, path: Path, edits: int) -> int:
         case = own.iloc[rng.integers(len(own))]
         range_m = max(case.range_m - _REACH_M, cell.range_m[0], 6), min(case.range_m + _REACH_M, cell.range_m[1] - 1)
         covered = suite.manifest.spec.factor == "occlusion" and case.visible_share < _COVERED_SHARE
-        slot = Slot(f"aimed-{number:06}", case.vehicle_class, range_m=range_m, yaw_deg=0, wants_cover=covered)
+        slot = Slot(f"aimed-{number:06}", case.vehicle_class, range_m=range_m, wants_cover=covered)
         wishes[scenes[home]].append((slot, cell, case))
     # As `augment` will plan it, which by default keeps each vehicle through its scene where there are sweeps.
     settings, lasts = AugmentSettings(dataroot=source.dataroot, store=path), any(map(source.has_sweeps, scenes))
@@ -75,7 +76,11 @@ def _place(planner: Planner, slot: Slot, cell: Cell, case: Any, rng: np.random.G
     for _ in range(_DRAWS):
         try:
             spot = planner.draw_spot(slot, rng)
-            yaw_deg = _heading_deg(cell, case, spot, rng.uniform(-_JITTER_DEG, _JITTER_DEG))
+            if case.variant.startswith("direction-") and cell.variants:
+                spot = FACTORS["direction"](Draft(planner, slot, spot, 1), case.variant.split("-")[1])[0].spot or spot
+                yaw_deg = spot.yaw_deg
+            else:
+                yaw_deg = _heading_deg(cell, case, spot, rng.uniform(-_JITTER_DEG, _JITTER_DEG))
             spot = Spot(spot.sample, round(spot.x_m, 2), round(spot.y_m, 2), round((yaw_deg + 180) % 360 - 180, 1))
             edit = planner.propose(slot, spot, rng)
             planner.approve(edit)

@@ -63,7 +63,7 @@ def by_factor(manifest: Manifest) -> dict[str, list[Cell]]:
 
 def suspects(manifest: Manifest) -> list[Cell]:
     """Where weaknesses are looked for. Of those that hold the same cases, the first says it best."""
-    kinds = [Cell(), *(cell for factor, own in by_factor(manifest).items() if factor != "range" for cell in own)]
+    kinds = [Cell(), *(cell for own in by_factor(manifest).values() for cell in own if cell.range_m == Cell().range_m)]
     kinds += [*_joined_levels(manifest), *(Cell(name=name, view_deg=span) for name, span in _BROAD_VIEWS_DEG.items())]
     near_m, *inner_m, far_m = EDGES_M
     spans_m = [(near_m, far_m), *((edge_m, far_m) for edge_m in inner_m[::-1])]

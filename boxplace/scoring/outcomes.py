@@ -1,6 +1,7 @@
 """What a detector did with each case of a suite, and with the real objects around it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,8 +72,10 @@ class Judge:
         known, wanted = {s for own in manifest.samples.values() for s in own}, {case.sample for case in manifest.cases}
         files = _files(folder, [CONTROL, *manifest.levels])
         results = {variant: read_results(path, known, wanted) for variant, path in files.items()}
-        if all(own == results[CONTROL] for own in results.values()):
-            log.warning(f"{folder}: all files hold the same boxes; did the detector read each variant's own dataroot?")
+        if same := [name for name in manifest.levels if results[name] == results[CONTROL]]:
+            log.warning(
+                f"{folder}: {', '.join(same)}: the same boxes as the control; did the detector read each variant?"
+            )
         scenes = (scene for scene in suite.source.catalogue.scenes if scene.name in manifest.samples)
         self._frames = {f.token: f for scene in scenes for f in suite.source.frames(scene) if f.token in wanted}
         self.detections = {
@@ -84,8 +87,15 @@ class Judge:
         self._real = {sample: _scored_labels(frame) for sample, frame in self._frames.items()}
         self._control = {s: _matched(labels, self.detections[CONTROL][s]) for s, labels in self._real.items()}
         self.threshold = self._best_threshold(files[CONTROL]) if threshold is None else threshold
+        if threshold is not None and not any(
+            self._holds(d) for own in results.values() for ds in own.values() for d in ds
+        ):
+            raise BoxplaceError(f"{folder}: no detection reaches the threshold {threshold:g}")
         self.outcomes: list[Outcome] = []
         self.lost: list[Lost] = []
+        self._cases: dict[tuple[str, str], list[Case]] = defaultdict(list)
+        for case in manifest.cases:
+            self._cases[case.variant, case.sample].append(case)
         self.gained = 0  # Real objects that only a variant's results have: a measure of the detector's noise.
         self.found_in_control = sum(self._holds(hit) for hits in self._control.values() for hit in hits.values())
         for variant in manifest.levels:
@@ -123,9 +133,8 @@ class Judge:
         old, now = {label.token for label in frame.annotations}, {label.token: label for label in labels}
         new, detections = [label for label in labels if label.token not in old], self.detections[variant][frame.token]
         hits = _matched([*self._real[frame.token], *new], detections)
-        for case in self._suite.manifest.cases:
-            if (case.variant, case.sample) == (variant, frame.token):
-                self.outcomes.append(self._outcome(case, now[case.token].box, hits[case.token], detections))
+        for case in self._cases[variant, frame.token]:
+            self.outcomes.append(self._outcome(case, now[case.token].box, hits[case.token], detections))
         for label in self._real[frame.token]:
             was_found, is_found = self._holds(self._control[frame.token][label.token]), self._holds(hits[label.token])
             self.gained += is_found and not was_found

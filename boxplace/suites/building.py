@@ -137,7 +137,8 @@ def _searches(spec: Spec, job: Job, scenes: Sequence[SceneEntry], folder: Path) 
     homes = apportion(spec.groups, (len(own[::spacing]) for own in ends), np.random.default_rng(job.settings.seed))
     groups, bands_m = defaultdict(list), spec.bands_m
     for number, home in enumerate(homes.tolist()):
-        name, band_m = spec.classes[number // len(bands_m) % len(spec.classes)], bands_m[number % len(bands_m)]
+        turn, place = divmod(number, len(spec.classes))
+        name, band_m = spec.classes[place], bands_m[(turn + place) % len(bands_m)]
         slot = Slot(f"group-{number:04}", name, history=spec.history, speed_m_s=spec.speed_m_s, range_m=band_m)
         groups[home].append(slot)
     return [

@@ -33,7 +33,7 @@ class Spec(Settings):
     groups: int = Field(24, ge=1, le=MAX_GROUPS)
     classes: tuple[str, ...] = Field(("car",), min_length=1)
     range_m: tuple[float, float] = (10.0, 40.0)
-    speed_m_s: float = Field(0, ge=0, le=30)
+    speed_m_s: float = 0
     history: int = Field(4, ge=4, le=39)
     per_frame: int = Field(3, ge=1, le=8)
     min_visible_share: float = Field(0.7, gt=0, le=1)
@@ -68,9 +68,15 @@ class Spec(Settings):
     @field_validator("range_m", mode="before")
     @classmethod
     def _from_and_to(cls, value: Any) -> list[float]:
-        if len(bounds_m := [_number(part, *_MEASURED["range"]) for part in _listed(value)]) != 2:
+        parts = _listed(re.sub("-|to", ",", value) if isinstance(value, str) else value)
+        if len(bounds_m := [_number(part, *_MEASURED["range"]) for part in parts]) != 2:
             raise ValueError("give from and to, such as [10, 40]")
         return sorted(bounds_m)
+
+    @field_validator("speed_m_s", mode="before")
+    @classmethod
+    def _with_its_unit(cls, value: Any) -> float:
+        return _number(value, 0, 30, "m/s")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -110,7 +116,9 @@ def read_spec(name: str) -> Spec:
         if misspelt := [key for key in values if key not in Spec.model_fields]:
             raise BoxplaceError(f"{misspelt[0]}: no such setting; {suggest(misspelt[0], Spec.model_fields)}")
         spec = make_settings(Spec, values)
-        if (unused := {"range": "range_m", "class": "classes"}.get(spec.factor)) in values:
+        if (
+            unused := {"range": "range_m", "class": "classes", "occlusion": "min_visible_share"}.get(spec.factor)
+        ) in values:
             raise BoxplaceError(f"{unused}: the levels already say that; leave it out")
     except BoxplaceError as error:
         raise BoxplaceError(f"{path}: {error}") from None

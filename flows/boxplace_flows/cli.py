@@ -1,6 +1,7 @@
 """The `boxplace` command. Heavy imports wait until a command needs them."""
 
 import logging
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -78,9 +79,11 @@ def score(
     if plan and not scored.weaknesses:
         log.info("With no weak cell to aim at, no plan is written.")
     elif plan:
+        source = [str(suite.source.dataroot), "STORE", "--version", suite.source.catalogue.version]
+        meshes = "" if suite.manifest.generator_digest == "built-in" else ", with the suite's --meshes"
         log.info(
             f"Planned {write_plan(suite, scored, plan, plan_edits):,} of {plan_edits:,} edits in training scenes. "
-            f"Run: boxplace augment {suite.source.dataroot} STORE --plan {plan} --generator render"
+            f"Run: boxplace augment {shlex.join([*source, '--plan', str(plan)])} --generator render{meshes}"
         )
 
 

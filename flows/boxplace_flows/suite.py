@@ -59,7 +59,7 @@ def _account(manifest: Manifest, folder: Path, run: Run) -> None:
     run.metrics({"groups": manifest.groups, "cases": len(manifest.cases), "shortfall": len(manifest.shortfall)})
     for (range_m, reason), count in Counter((short.range_m, short.reason) for short in manifest.shortfall).items():
         band = " at {:g} to {:g} m".format(*range_m) if range_m else ""
-        log.warning(f"Groups left out of every level{band}: {count:,} ({reason})")
+        log.warning(f"Groups that count at no level{band}: {count:,} ({reason})")
     log.info(
         f"Suite {manifest.digest}: {manifest.groups:,} of {manifest.spec.groups:,} groups at {len(manifest.levels)} "
         f"levels, in {sum(map(len, manifest.samples.values())):,} key frames.\n"

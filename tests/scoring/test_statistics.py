@@ -9,7 +9,7 @@ from boxplace.scoring.cells import suspects
 from boxplace.scoring.intervals import mean_angle, rate
 from boxplace.scoring.score import find_weaknesses
 from boxplace.suites.manifest import Manifest
-from boxplace.suites.spec import read_spec
+from boxplace.suites.spec import Spec, read_spec
 
 SPEC = read_spec("heading-sweep")
 CELLS = suspects(Manifest.model_construct(spec=SPEC, levels={SPEC.variant(v): v for v in SPEC.levels}, cases=[]))
@@ -69,3 +69,9 @@ def test_intervals_cover_the_truth_when_groups_fail_together():
     recall, error, naive = np.mean(covered, 0)
     assert 0.92 < recall < 0.99 and 0.92 < error < 0.99 and naive < 0.8
     assert rate(np.ones(192), groups).low < 0.9
+
+
+def test_each_level_of_a_range_suite_is_a_suspect():
+    spec = Spec(factor="range", levels=[6, 9, 12])
+    manifest = Manifest.model_construct(spec=spec, levels={spec.variant(v): v for v in spec.levels}, cases=[])
+    assert {"range 6 m", "range 9 m"} <= {cell.name for cell in suspects(manifest)}

@@ -23,6 +23,8 @@ def test_a_spec_is_read_as_people_type_it(tmp_path):
         factor="heading", levels=[0, 45, 270], range_m=[12, 30], per_frame=2, classes=["bus"]
     )
     assert typed(tmp_path, "factor: heading\nlevels: [010, 045]").levels == (10, 45)
+    driving = typed(tmp_path, "factor: cut-in\nlevels: 0, 1\nspeed_m_s: 7 m/s\nrange_m: 12 to 30")
+    assert (driving.speed_m_s, driving.range_m) == (7, (12, 30))
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,12 @@ from boxplace.augmenting.shard import augment_shard
 from boxplace.augmenting.validation import validate_store
 from boxplace.edits.types import Declined
 from boxplace.errors import BoxplaceError
+from boxplace.geometry.poses import Pose
 from boxplace.planning.planner import Planner
+from boxplace.planning.traffic import Traffic
 from boxplace.report.robustness import write_score
 from boxplace.scoring.aiming import write_plan
+from boxplace.scoring.cells import Cell
 from boxplace.scoring.outcomes import Judge, Suite, lost_object
 from boxplace.scoring.score import make_score
 from boxplace.store.store import Store
@@ -113,12 +116,29 @@ def test_a_planted_weakness_is_found_shown_and_aimed_at_in_training_scenes(suite
     assert (weakness.cell.name, weakness.failures, weakness.failures_elsewhere) == ("side-on, beyond 25 m", 6, 0)
     page = write_score(suite, judge, score, tmp_path / "out").read_text()
     assert page.count("<figure>") == 6 and "&lt;b&gt;turns" in page and "<b>turns" not in page
+    write_score(suite, judge, score, tmp_path / "out")
+    (tmp_path / "out" / "score.json").write_text('{"mine": 1}')
+    with pytest.raises(BoxplaceError, match="already exists, and is no score"):
+        write_score(suite, judge, score, tmp_path / "out")
     assert write_plan(suite, score, tmp_path / "plan.csv", 4) == 4
     store = augment(suite.source.dataroot, tmp_path / "store", plan=tmp_path / "plan.csv", generator="render")
     edits = store.table("default/0", "edits")
     turns_rad = np.radians(edits["yaw_deg"]) - np.arctan2(edits["y_m"], edits["x_m"])
     assert store.provenance.shards == ["default/0"] and len(edits) >= 3
     assert (np.abs(np.cos(turns_rad)) < 0.5).all() and (np.hypot(edits["x_m"], edits["y_m"]) >= 25).all()
+
+
+def test_a_plan_for_wrong_way_vehicles_goes_against_the_lanes(suite, scored, tmp_path):
+    _, score = scored(lambda _, label, box: [] if label["is_side_on"] and label["range_m"] > 25 else [box])
+    weakness = score.weaknesses[0].model_copy(update={"cell": Cell(variants=("direction-against",))})
+    cases = [case.model_copy(update={"variant": "direction-against"}) for case in score.cases]
+    write_plan(suite, score.model_copy(update={"weaknesses": [weakness], "cases": cases}), tmp_path / "plan.csv", 6)
+    scene = suite.source.catalogue.scenes[0]
+    frames = {frame.token: frame for frame in suite.source.frames(scene)}
+    traffic = Traffic(suite.source.road(scene), list(frames.values()), scene.location)
+    for row in pd.read_csv(tmp_path / "plan.csv").itertuples():
+        back = frames[row.sample].world_from_ego @ Pose.from_yaw(math.radians(row.yaw_deg + 180), [row.x_m, row.y_m, 0])
+        assert traffic.flows(back.translation_m[:2], back.yaw_rad)
 
 
 def test_perfect_results_have_no_weakness(scored):
@@ -165,6 +185,8 @@ def test_lost_objects_are_told_from_hidden_ones(suite, scored):
 
 def test_results_that_do_not_fit_the_suite_get_a_clear_error(suite, settings, scored, cli, tmp_path):
     scored()
+    with pytest.raises(BoxplaceError, match="no detection reaches the threshold 30"):
+        Judge(suite, tmp_path, 30)
     (path := tmp_path / "heading-60.json").write_text(json.dumps({"results": {"f00": []}}))
     assert "heading-60.json: 1 of its sample tokens are unknown" in cli("score", settings.dir, tmp_path, fails=True)
     path.rename(tmp_path / "heading_60.json")

@@ -23,7 +23,7 @@ MAX_JUDGE_ERROR_RAD = math.radians(3)
 SPOTS_PER_FRAME, HEADINGS_DEG = 3, range(0, 360, 45)
 PLACE_RANGE_M = (8.0, 25.0)
 ENLARGEMENT = 1.25
-_DRAWS_PER_FRAME = 60
+_DRAWS_PER_FRAME, _GOLDEN_ANGLE_DEG = 60, 137
 _MAX_VEILED_SHARE, _MIN_IN_PICTURE_SHARE = 0.05, 0.98
 
 
@@ -87,19 +87,23 @@ def open_spots(
     headings_deg: Sequence[int] = (),
     front_only: bool = False,
 ) -> Iterator[list[Case]]:
-    """Each spot with a car at each of the headings, or at a random one. The scenes take turns."""
+    """Each spot with a car at each of the headings, or else at one, spread over the circle. The scenes take turns."""
     if not fleet.specimens("car"):
         return
-    rng = seeded("spots")
+    rng, found = seeded("spots"), 0
     orders = ([(scene, place) for place in rng.permutation(len(scene.samples))] for scene in scenes)
     for turn in zip_longest(*orders):
         for scene, place in filter(None, (turn[n] for n in rng.permutation(len(turn)))):
             if (frame := dataset.frames(scene)[place]).fault:
                 continue
-            site = Site(frame, dataset.road(scene) or infer_road(frame))
+            site, most = Site(frame, dataset.road(scene) or infer_road(frame)), found + SPOTS_PER_FRAME
             pictures = [_front(frame)] if front_only else frame.pictures
-            draws = (_spot(site, scene, pictures, fleet, headings_deg, draw) for draw in range(_DRAWS_PER_FRAME))
-            yield from islice(filter(None, draws), SPOTS_PER_FRAME)
+            for draw in range(_DRAWS_PER_FRAME):
+                # A heading stays until it has a spot, or those that need a wide road would thin out.
+                own_deg = headings_deg or [found * _GOLDEN_ANGLE_DEG % 360]
+                if found < most and (cases := _spot(site, scene, pictures, fleet, own_deg, draw)):
+                    found += 1
+                    yield cases
 
 
 def _front(frame: Frame) -> Picture:
@@ -117,7 +121,7 @@ def _spot(
         x_m, y_m = site.free_road.draw_m(PLACE_RANGE_M, rng, (), False)
         at_m = frame.world_from_ego.apply(np.array([x_m, y_m, 1]))[None]
         picture = next((p for p in pictures if len(p.camera.pixels_in(at_m, p.camera.window)[0])), None)
-        for yaw_deg in (headings_deg or [int(rng.integers(360))]) if picture else ():
+        for yaw_deg in headings_deg if picture else ():
             box, _ = site.stand(Spot(frame.token, x_m, y_m, yaw_deg), size_m, [])
             view = next((view for view in site.views(box) if picture and view.channel == picture.channel), None)
             if not view or view.occluders or veiled_share(frame, box, view.camera) > _MAX_VEILED_SHARE:

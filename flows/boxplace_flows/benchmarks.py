@@ -139,8 +139,7 @@ def nightly_benchmark(values: dict[str, Any], config: Path | None) -> None:
         speed = f"{figures[SPEED]:.1f} paintings a second on {device}."
         _tell(run, None, [table(outcome.lines), *outcome.notes, speed, against], outcome.sheets)
         if behind := list(regressions(figures, history)):
-            more = f"; and {len(behind) - 5} more" * (len(behind) > 5)
-            raise BoxplaceError(f"fallen behind its history: {'; '.join(behind[:5])}{more}")
+            raise BoxplaceError(f"fallen behind its history: {'; '.join(behind)}")
 
 
 def _speed(outcome: Outcome) -> float:

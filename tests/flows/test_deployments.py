@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -48,7 +49,10 @@ def services(tmp_path_factory):
             }
             yield {"cwd": folder, "env": os.environ | urls}
             children = psutil.Process(up.pid).children(recursive=True)
-            listening = {c.laddr.ip for child in children for c in child.net_connections() if c.status == "LISTEN"}
+            listening = set()
+            for child in children:
+                with suppress(psutil.NoSuchProcess):  # The last flow's process may just be ending.
+                    listening |= {c.laddr.ip for c in child.net_connections() if c.status == "LISTEN"}
         finally:
             up.send_signal(signal.SIGINT)
         assert up.wait(60) == 0
@@ -106,7 +110,7 @@ def test_a_run_gives_the_same_annotations_by_command_and_by_deployment(
 def test_the_nightly_fires_from_its_schedule_and_fails_on_a_worse_model_from_the_registry(
     town, deploy, services, monkeypatch
 ):
-    values = {"dataroot": str(town.dataroot), "cases": 8, "seeds": 2, "tasks": "place", "sampling_steps": 4}
+    values = {"dataroot": str(town.dataroot), "cases": 8, "seeds": 2, "tasks": ["place"], "sampling_steps": 4}
     with SyncPrefectClient(services["env"]["PREFECT_API_URL"]) as prefect:
         nightly = prefect.read_deployment_by_name("nightly-benchmark/default")
         assert [(one.schedule.cron, one.active) for one in nightly.schedules] == [("0 2 * * *", True)]
@@ -129,9 +133,10 @@ def test_the_nightly_fires_from_its_schedule_and_fails_on_a_worse_model_from_the
     assert model_digest(fetch("models:/blind@new")) == model_digest(worse)
     with pytest.raises(BoxplaceError, match=r"models:/blind/2: .*not found"):
         fetch("models:/blind/2")
-    deploy("nightly-benchmark", fails=True, model="models:/blind/latest", **values)
+    deploy("nightly-benchmark", fails=True, model="models:/blind/latest", **values | {"tasks": '["place"]'})
     with SyncPrefectClient(services["env"]["PREFECT_API_URL"]) as prefect:
-        assert any("place/before/maoe_rad is" in (run.state.message or "") for run in prefect.read_flow_runs())
+        messages = " ".join(run.state.message or "" for run in prefect.read_flow_runs())
+    assert "place/before/maoe_rad is" in messages, messages
     failed, passed = run.client.search_runs(
         [run.client.get_run(run.id).info.experiment_id], "run_name = 'nightly-benchmark'"
     )

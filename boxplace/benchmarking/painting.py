@@ -193,9 +193,9 @@ def _request(
     case, masks, target = canvas.case, canvas.masks, canvas.target
     if masks is None:
         raise Declined("its target cannot be taken out")
-    # The paper's boxes are given, so the size is fixed wherever a real vehicle gave it. A slot with a target
-    # but no action makes the target an exemplar, and bars it as a donor.
-    length_m, width_m, height_m = case.box.size_lwh_m.tolist() if target else [None] * 3
+    # As in a plan, a donor brings its own size to a replacement or a placement.
+    length_m, width_m, height_m = [None] * 3 if case.task in ("replace", "place") else case.box.size_lwh_m.tolist()
+    # A target without an action is an exemplar, but no donor.
     slot = Slot(
         case.name,
         case.vehicle_class,

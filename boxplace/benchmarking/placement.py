@@ -95,6 +95,8 @@ class Placement:
         views = views.assign(**load_judge(judge).errors(list(views["sight"])).set_index(views.index))
         is_well_read = views["heading_error_rad"] <= MAX_JUDGE_ERROR_RAD
         notes = [judge_note(views["heading_error_rad"], is_well_read.sum())]
+        if dataroot:
+            notes.append("For your detector that rule is left out here: it makes its own selection.")
         for painter in painters:
             if seen := [scene.name for scene in self.scenes if scene.name in painter.choice.learnt_from]:
                 notes.append(f"{painter.name} was trained on scenes that it is tested on, such as {seen[0]}.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from boxplace.checks.pose import PoseChecker, study_poses
+from boxplace.checks.pose import PoseChecker, checker_for
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
@@ -98,10 +98,7 @@ def plan_job(
         ),
     )
     if not choice.is_exact and any(slot.action != "remove" for _, slot in slots):
-        files = prepare(
-            study_poses, dataset, catalogue.donors_for(scenes, settings.bank_scenes), "views for the heading checker"
-        )
-        job = replace(job, checker=PoseChecker.trained(dataset, files))
+        job = replace(job, checker=checker_for(dataset, scenes, settings.bank_scenes, prepare))
         log.info(job.checker)
     return job, into_shards((number, replace(slot, lasts=lasts)) for number, slot in slots)
 

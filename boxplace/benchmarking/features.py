@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import timm
 import torch
-from transformers import AutoModel
 
 from boxplace.arrays import Floats, Pixels
 from boxplace.conditioning.crops import resize
 from boxplace.errors import BoxplaceError
 from boxplace.models.device import best_device, fast_precision
-from boxplace.models.eyes import ENCODER, normalised, pretrained
+from boxplace.models.eyes import feature_network, normalised
 
 INCEPTION = "timm/inception_v3.tv_in1k"
 _INCEPTION_PX, _DINO_PX = 299, 112
@@ -31,11 +30,6 @@ def _inception() -> Any:
     return timm_model(INCEPTION, num_classes=0).eval().to(best_device(), memory_format=torch.channels_last)
 
 
-@cache
-def _dino() -> Any:
-    return pretrained(AutoModel, ENCODER)
-
-
 @torch.inference_mode()
 def inception_features(squares: Sequence[Pixels]) -> Floats:
     pictures = np.stack([resize(square, _INCEPTION_PX) for square in squares])
@@ -48,5 +42,5 @@ def inception_features(squares: Sequence[Pixels]) -> Floats:
 def look_features(squares: Sequence[Pixels]) -> Floats:
     """Of unit length."""
     with fast_precision(best_device()):
-        output = _dino()(normalised(np.stack([resize(square, _DINO_PX) for square in squares])))
+        output = feature_network(False)(normalised(np.stack([resize(square, _DINO_PX) for square in squares])))
     return np.asarray(torch.nn.functional.normalize(output.pooler_output.float()).cpu())

@@ -10,7 +10,6 @@ from scipy import linalg, stats
 
 from boxplace.arrays import Floats
 
-STAGES = ("before", "after")
 _MIN_FID_SAMPLES = 8
 _COLUMNS = {
     "maoe_rad": ("mAOE (rad)", ".3f"),

@@ -14,7 +14,7 @@ from boxplace.bank.carrying import stretched
 from boxplace.bank.matching import open_bank
 from boxplace.benchmarking.cases import Case
 from boxplace.blending.sun import Daylight
-from boxplace.checks.pose import PoseChecker, study_poses
+from boxplace.checks.pose import PoseChecker, checker_for
 from boxplace.checks.verify import Verifier
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.frames import Annotation, Frame
@@ -95,9 +95,7 @@ class Painters:
 
     @cached_property
     def _checker(self) -> PoseChecker:
-        donors = self.dataset.catalogue.donors_for(self.scenes, self.bank_scenes)
-        files = self.prepare(study_poses, self.dataset, donors, "views for the heading checker")
-        return PoseChecker.trained(self.dataset, files)
+        return checker_for(self.dataset, self.scenes, self.bank_scenes, self.prepare)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """The paper's benchmark: replace, flip and place, judged before and after verification."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -174,17 +175,11 @@ def _outcome(rows: pd.DataFrame, painters: Sequence[str], notes: list[str], setu
     rows = rows.sort_values(["painter", "task"], key=lambda names: names.map(ranks), kind="stable")
     is_reference = rows["case"].str.startswith("reference-")
     reference: Floats = np.array(list(rows.loc[is_reference, "inception"]))
-    tiles = {
-        (name, row.painter, row.task, row.case): row.tile
-        for row in rows.dropna(subset="tile").itertuples()
-        for name in (["place"] if row.task == "place" else ["replace-and-flip"])
-    }
-    sheets = {
-        name: sheet(
-            {(f"{painter} {task}".strip(), case): t for (own, painter, task, case), t in tiles.items() if own == name}
-        )
-        for name in dict.fromkeys(name for name, *_ in tiles)
-    }
+    tiles: dict[str, dict[tuple[str, str], Pixels]] = defaultdict(dict)  # By sheet.
+    for row in rows.dropna(subset="tile").itertuples():
+        name = "place" if row.task == "place" else "replace-and-flip"
+        tiles[name][f"{row.painter} {row.task}".strip(), row.case] = row.tile
+    sheets = {name: sheet(own) for name, own in tiles.items()}
     rows = rows[~is_reference & rows["task"].isin(["real", *TASKS])]
     looks = rows[rows["task"] == "real"].set_index("case")["look"]
     pairs = rows[rows["painter"] != ""].dropna(subset="look").join(looks.rename("own"), on="case", how="inner")

@@ -17,7 +17,7 @@ from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.frames import Frame
 from boxplace.datasets.index import Dataset
 from boxplace.errors import BoxplaceError
-from boxplace.preparing.scene_cache import ScenePart, cached_rows, read_rows
+from boxplace.preparing.scene_cache import Prepare, ScenePart, cached_rows, read_rows
 from boxplace.town.layout import LOCATION
 
 POSE_FORMAT = 2
@@ -106,6 +106,11 @@ class PoseChecker:
             "The heading checker learnt from {views:,} views of {vehicles:,} real vehicles. On unseen ones it errs in "
             "{heading_error:.1%}, and would reject {unsure:.1%}.".format(**self.figures)
         )
+
+
+def checker_for(dataset: Dataset, edited: Sequence[SceneEntry], bank_scenes: int, prepare: Prepare) -> PoseChecker:
+    scenes = dataset.catalogue.donors_for(edited, bank_scenes)
+    return PoseChecker.trained(dataset, prepare(study_poses, dataset, scenes, "views for the heading checker"))
 
 
 def _fit(yes: Floats, no: Floats) -> Floats:

@@ -52,7 +52,7 @@ def town_network() -> nn.Sequential:
 
 
 @cache
-def _network(for_town: bool) -> Any:
+def feature_network(for_town: bool) -> Any:
     if not for_town:
         from transformers import AutoModel
 
@@ -65,7 +65,7 @@ def _network(for_town: bool) -> Any:
 @torch.inference_mode()
 def features(crop: Pixels, for_town: bool) -> Floats:
     """One row per cell of the grid. The town has a small shipped network, so that it needs no download."""
-    network = _network(for_town)
+    network = feature_network(for_town)
     if for_town:
         cells = network(normalised(on_grid(crop, TOWN_PATCH_PX)[None]))[0].flatten(1).T
     else:

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from boxplace.datasets.nuscenes.tables import Triple, Wxyz
+from boxplace.datasets.nuscenes.tables import Triple, Wxyz, json_errors
 from boxplace.errors import BoxplaceError, suggest
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import Pose
@@ -66,18 +66,12 @@ def read_results(
 
 
 def _submission(path: Path) -> _Submission:
-    try:
+    with json_errors(path, "not in the nuScenes submission format", "JSON in UTF-8"):
         if path.stat().st_size > MAX_RESULTS_BYTES:
             raise BoxplaceError(f"{path}: larger than the limit of {MAX_RESULTS_BYTES // 10**9} GB for results")
         # Python writes an unknown velocity as NaN, which the devkit takes and JSON does not.
         content = path.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"NaN", b"null")
         return msgspec.json.decode(content, type=_Submission)
-    except OSError as error:
-        raise BoxplaceError(f"{path}: cannot be read ({error.strerror})") from None
-    except msgspec.ValidationError as error:
-        raise BoxplaceError(f"{path}: not in the nuScenes submission format ({error})") from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise BoxplaceError(f"{path}: cut off or not JSON in UTF-8 ({error})") from None
 
 
 def _detections(path: Path, token: str, raw: msgspec.Raw) -> list[Detection]:

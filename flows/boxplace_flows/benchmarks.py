@@ -22,9 +22,9 @@ from boxplace.errors import BoxplaceError
 from boxplace.files import digest, refuse_inside, refuse_occupied, staged
 from boxplace.models.device import describe_device
 from boxplace.progress import Progress, log
-from boxplace.settings import make_settings, read_config
+from boxplace.settings import make_settings
 from boxplace_flows.declaring import settings_flow
-from boxplace_flows.defaults import with_dataset, with_registry_model
+from boxplace_flows.defaults import with_config, with_dataset, with_registry_model
 from boxplace_flows.prepare import cut_crops, prepare_on
 from boxplace_tasks.benchmarks import spread_on, train_row
 from boxplace_tasks.cluster import Workers
@@ -120,7 +120,7 @@ def benchmark_usefulness(values: dict[str, Any], config: Path | None) -> None:
 @settings_flow("nightly-benchmark", NightlySettings)
 def nightly_benchmark(values: dict[str, Any], config: Path | None) -> None:
     """Runs the paper's tasks on fixed cases, and fails if quality or speed has fallen behind earlier runs."""
-    given = (read_config(config) if config else {}) | values
+    given = with_config(values, config)
     if given.get("generator", "diffusion") == "diffusion" and "model" not in given and os.environ.get("BOXPLACE_MODEL"):
         values = values | {"model": os.environ["BOXPLACE_MODEL"]}
     settings = make_settings(NightlySettings, with_registry_model(with_dataset(values, config), config), config)

@@ -13,6 +13,10 @@ OUTPUT_FOLDER = Path("boxplace-output")
 _TOWN_SCENES, _TOWN_FRAMES = 4, 10
 
 
+def with_config(values: dict[str, Any], config: Path | None) -> dict[str, Any]:
+    return (read_config(config) if config else {}) | values
+
+
 def with_dataset(values: dict[str, Any], config: Path | None, **configured: str) -> dict[str, Any]:
     """The configured dataset, or else the town. `configured` names more settings' variables that go with it."""
     values = _with_dataroot(values, config, configured)
@@ -21,7 +25,7 @@ def with_dataset(values: dict[str, Any], config: Path | None, **configured: str)
 
 def with_registry_model(values: dict[str, Any], config: Path | None = None) -> dict[str, Any]:
     """A `model` that is a registry URI becomes a folder."""
-    model = str(((read_config(config) if config else {}) | values).get("model"))
+    model = str(with_config(values, config).get("model"))
     if not model.startswith(f"{REGISTRY_SCHEME}/"):
         return values
     from boxplace_tasks.registry import fetch  # MLflow is slow to import.
@@ -30,7 +34,7 @@ def with_registry_model(values: dict[str, Any], config: Path | None = None) -> d
 
 
 def _with_dataroot(values: dict[str, Any], config: Path | None, configured: dict[str, str]) -> dict[str, Any]:
-    given = (read_config(config) if config else {}) | values
+    given = with_config(values, config)
     if "dataroot" in given:
         return values
     if os.environ.get("BOXPLACE_DATAROOT"):
@@ -47,7 +51,7 @@ def _with_dataroot(values: dict[str, Any], config: Path | None, configured: dict
 
 def with_output(values: dict[str, Any], config: Path | None, setting: str) -> dict[str, Any]:
     """Names the output after the parameters, so that the same ones resume it."""
-    given = (read_config(config) if config else {}) | values
+    given = with_config(values, config)
     if setting in given:
         return values
     key = digest({name: str(value) for name, value in given.items() if name not in ("workers", "scheduler")})

@@ -1,6 +1,7 @@
 """The nuScenes tables: finding them, parsing them, and their conventions (w-x-y-z, width-length-height)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -124,14 +125,20 @@ class ByToken(dict[str, R]):
 
 
 def read_json(path: Path, kind: type[T]) -> T:
-    try:
+    with json_errors(path):
         return msgspec.json.decode(path.read_bytes(), type=kind)
+
+
+@contextmanager
+def json_errors(path: Path, unexpected: str = "unexpected content", expected: str = "JSON") -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise BoxplaceError(f"{path}: cannot be read ({error.strerror})") from None
     except msgspec.ValidationError as error:
-        raise BoxplaceError(f"{path}: unexpected content ({error})") from None
+        raise BoxplaceError(f"{path}: {unexpected} ({error})") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise BoxplaceError(f"{path}: cut off or not JSON ({error})") from None
+        raise BoxplaceError(f"{path}: cut off or not {expected} ({error})") from None
 
 
 def read_table(folder: Path, name: str, row: type[R]) -> ByToken[R]:

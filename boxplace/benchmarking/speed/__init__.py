@@ -1,0 +1,1 @@
+"""`boxplace benchmark speed`: each module measures some rows of its table."""

@@ -104,6 +104,12 @@ class TrainSettings(PrepareSettings):
     """Stop after this much training, preparation not counted."""
     steps: int | None = Field(None, ge=1)
     """Stop after this many steps; with no limit given, the preset's length."""
+    distil_steps: int | None = Field(None, ge=0)
+    """Steps of distilling a fast sampler, or 0 for none; by default half of small's steps, a fifth of sd2's."""
+    fast_steps: int | None = Field(None, ge=1, le=8)
+    """The fast sampler's denoising steps; by default 1 for small and 4 for sd2."""
+    fast_vae: str | None = None
+    """For sd2: the hub id or folder of a tiny VAE for the fast sampler, such as madebyollin/taesd."""
     base: str | None = None
     """For sd2: the hub id or folder of Stable Diffusion 2 inpainting."""
     seed: int = Field(0, ge=0)
@@ -135,8 +141,12 @@ class AugmentSettings(PrepareSettings):
     """The hub id or folder of its depth ControlNet."""
     model: ModelPath | None = None
     """For diffusion: a model folder, or a URI such as models:/NAME/latest; on the town, the shipped one by default."""
+    fast: bool | None = None
+    """For diffusion: use the model's distilled sampler; by default if that has passed its quality check."""
     sampling_steps: int | None = Field(None, ge=1, le=1000)
-    """For diffusion: denoising steps; by default the model's own."""
+    """For diffusion: denoising steps of the full sampler, instead of the model's own or its fast sampler."""
+    compile: bool = False
+    """For diffusion: compile the model first, which takes minutes in each worker and pays in a long run."""
     classes: Annotated[list[VehicleClass], BeforeValidator(split_commas)] | None = None
     """Classes to place, in equal shares; by default all that the generator makes, as often as in the data or bank."""
     headings: Literal["road", "uniform", "steps"] = "road"
@@ -170,6 +180,8 @@ class AugmentSettings(PrepareSettings):
             raise ValueError("min_range_m is above max_range_m")
         if self.plan and (unused := sorted(self.model_fields_set & _SAMPLING_ONLY)):
             raise ValueError(f"a plan says where each vehicle goes, so leave out {', '.join(unused)}")
+        if self.fast and self.sampling_steps:
+            raise ValueError("the fast sampler has its own steps, so give fast or sampling_steps, not both")
         for name, owner in _OWNERS.items():
             if getattr(self, name) and owner != self.chosen_generator:
                 raise ValueError(f"{name} is for the generator {owner}, not {self.chosen_generator}")
@@ -181,11 +193,24 @@ class AugmentSettings(PrepareSettings):
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide what a store holds. Inputs count by their content, not by their path."""
-        elsewhere = {"dataroot", "version", "split", "scenes", "plan", "model", "meshes", "generator"}
+        elsewhere = {
+            "dataroot",
+            "version",
+            "split",
+            "scenes",
+            "plan",
+            "model",
+            "fast",
+            "compile",
+            "meshes",
+            "generator",
+        }
         return self.model_dump(mode="json", exclude=elsewhere | {"store", "workers", "scheduler", "dry_run", "export"})
 
 
-_OWNERS = {"model": "diffusion", "sampling_steps": "diffusion", "meshes": "render", "repaint": "render"}
+_OWNERS = dict.fromkeys(("model", "fast", "sampling_steps", "compile"), "diffusion") | dict.fromkeys(
+    ("meshes", "repaint"), "render"
+)
 _SAMPLING_ONLY = {
     "split",
     "scenes",

@@ -134,7 +134,7 @@ class Notebook:
         self.losses, self.pictures, self.stop_at_picture = [], [], False
 
     def metrics(self, values, step=0):
-        self.losses.append(values["loss"])
+        self.losses.append(values.get("loss", values.get("fast/loss")))
 
     def picture(self, name, pixels):
         self.pictures.append(name)

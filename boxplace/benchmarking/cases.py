@@ -45,6 +45,11 @@ def balanced(views: pd.DataFrame) -> pd.DataFrame:
     return shuffled.iloc[np.argsort(shuffled.groupby("vehicle_class").cumcount().to_numpy(), kind="stable")]
 
 
+def references_for(chosen: pd.DataFrame, views: pd.DataFrame) -> pd.DataFrame:
+    """As many views of other vehicles, to take the FID against."""
+    return balanced(views[~views["instance"].isin(chosen["instance"])]).head(len(chosen))
+
+
 def real_cases(dataset: Dataset, views: pd.DataFrame) -> list[Case]:
     """The task `real` paints nothing."""
     cases = {}

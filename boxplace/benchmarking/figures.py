@@ -33,6 +33,11 @@ class Figure:
         return cls(float(np.mean(known)) if known else math.nan, error, len(known))
 
     @property
+    def spread(self) -> float:
+        """The standard deviation of the seeds."""
+        return self.error * math.sqrt(self.seeds)
+
+    @property
     def margin(self) -> float:
         return float(stats.t.ppf(0.975, self.seeds - 1)) * self.error
 

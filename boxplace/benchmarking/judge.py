@@ -9,6 +9,7 @@ import pandas as pd
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
+from boxplace.benchmarking.cases import MAX_JUDGE_ERROR_RAD
 from boxplace.benchmarking.heading_model import HeadingModel, train_heading_model
 from boxplace.benchmarking.settings import CaseSettings
 from boxplace.benchmarking.sights import prepare_sights, read_sights
@@ -27,7 +28,19 @@ MIN_VIEWS = 30
 _EPOCHS, _STEPS = 80, (300, 20_000)
 
 
-def judge_and_views(
+def read_views(
+    settings: CaseSettings, dataset: Dataset, scenes: Sequence[SceneEntry], prepare: Prepare
+) -> tuple[Path, pd.DataFrame]:
+    """The judge's file, and the views that meet the paper's rules, with its errors and `is_well_read`."""
+    judge, views = _judge_and_views(settings, dataset, scenes, prepare)
+    views = views[views["meets_paper"]]
+    if views.empty:
+        raise BoxplaceError(f"{dataset.dataroot}: shows no car, truck or bus that is large and clear enough")
+    views = views.assign(**load_judge(judge).errors(list(views["sight"])).set_index(views.index))
+    return judge, views.assign(is_well_read=views["heading_error_rad"] <= MAX_JUDGE_ERROR_RAD)
+
+
+def _judge_and_views(
     settings: CaseSettings, dataset: Dataset, scenes: Sequence[SceneEntry], prepare: Prepare
 ) -> tuple[Path, pd.DataFrame]:
     """The judge's file, and the real views in these scenes that it has not been trained on."""

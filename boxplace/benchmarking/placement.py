@@ -13,18 +13,18 @@ import pandas as pd
 
 from boxplace.arrays import Floats, Pixels
 from boxplace.benchmarking.cases import (
-    MAX_JUDGE_ERROR_RAD,
     Case,
     as_task,
     balanced,
     changes_of,
     place_cases,
     real_cases,
+    references_for,
 )
 from boxplace.benchmarking.detectors import write_picture_of
 from boxplace.benchmarking.features import inception_features, look_features
 from boxplace.benchmarking.figures import Line, judge_note, lines_of
-from boxplace.benchmarking.judge import judge_and_views, load_judge
+from boxplace.benchmarking.judge import load_judge, read_views
 from boxplace.benchmarking.painting import Painter, Painters, Painting, paintings
 from boxplace.benchmarking.settings import TASKS, CaseSettings, GeneratorSettings
 from boxplace.benchmarking.sheets import sheet, tile
@@ -89,12 +89,8 @@ class Placement:
     ) -> Outcome:
         """With a `dataroot` the pictures are for another judge, which makes its own selection."""
         dataset, count = self.dataset, self.settings.cases
-        judge, views = judge_and_views(self.settings, dataset, self.scenes, self.prepare)
-        views = views[views["meets_paper"]]
-        if views.empty:
-            raise BoxplaceError(f"{dataset.dataroot}: shows no car, truck or bus that is large and clear enough")
-        views = views.assign(**load_judge(judge).errors(list(views["sight"])).set_index(views.index))
-        is_well_read = views["heading_error_rad"] <= MAX_JUDGE_ERROR_RAD
+        judge, views = read_views(self.settings, dataset, self.scenes, self.prepare)
+        is_well_read = views["is_well_read"]
         notes = [judge_note(views["heading_error_rad"], is_well_read.sum())]
         if dataroot:
             notes.append("For your detector that rule is left out here: it makes its own selection.")
@@ -102,7 +98,7 @@ class Placement:
             if seen := [scene.name for scene in self.scenes if scene.name in painter.choice.learnt_from]:
                 notes.append(f"{painter.name} was trained on scenes that it is tested on, such as {seen[0]}.")
         chosen = balanced(views if dataroot else views[is_well_read]).head(count)
-        others = balanced(views[~views["instance"].isin(chosen["instance"])]).head(len(chosen))
+        others = references_for(chosen, views)
         real, fleet = real_cases(dataset, chosen), Fleet(dataset, self.scenes)
         cases = real + [replace(case, name=f"reference-{case.name}") for case in real_cases(dataset, others)]
         cases += [as_task(case, task) for task in tasks if task != "place" for case in real]
@@ -133,7 +129,7 @@ def benchmark_generator(
     dataroot: Path | None = None,
 ) -> Outcome:
     placement = Placement(settings, prepare)
-    painter = placement.painter(**settings.model_dump(include={"generator", "model", "sampling_steps"}))
+    painter = placement.painter(**settings.model_dump(include={"generator", "model", "fast", "sampling_steps"}))
     return placement.run([painter], list(dict.fromkeys(settings.tasks)), spread, dataroot=dataroot)
 
 

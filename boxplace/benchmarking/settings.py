@@ -4,9 +4,10 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
-from boxplace.settings import GeneratorName, LocalPath, ModelPath, PrepareSettings, split_commas
+from boxplace.settings import GeneratorName, LocalPath, ModelPath, PrepareSettings, Settings, split_commas
 
 Task = Literal["replace", "flip", "place"]
+Part = Literal["samplers", "twin", "training", "pipeline", "tables", "commands"]
 TASKS: tuple[Task, ...] = get_args(Task)
 
 
@@ -28,8 +29,10 @@ class GeneratorSettings(CaseSettings):
     """What paints; by default transplant, or diffusion with --model."""
     model: ModelPath | None = None
     """For diffusion: a model folder or a registry URI; on the town, the shipped model by default."""
+    fast: bool | None = None
+    """For diffusion: use the model's distilled sampler; by default if that has passed its quality check."""
     sampling_steps: int | None = Field(None, ge=1, le=1000)
-    """For diffusion: denoising steps; by default the model's own."""
+    """For diffusion: denoising steps of the full sampler, instead of the model's own or its fast sampler."""
 
 
 class PlacementSettings(GeneratorSettings):
@@ -57,6 +60,19 @@ class PaperSettings(CaseSettings):
     """For sd2: the hub id or folder of Stable Diffusion 2 inpainting."""
     steps: int = Field(1500, ge=1)
     """Training steps, the same for each row."""
+
+
+class SpeedSettings(Settings):
+    dataroot: LocalPath
+    """A recorded dataset, for the sizes of its crops and its JPEG files. It is only read."""
+    version: str | None = None
+    """The folder of tables, where the dataroot has several."""
+    parts: Annotated[list[Part], BeforeValidator(split_commas)] = Field(list(get_args(Part)), min_length=1)
+    """What to measure, separated by commas. The twin needs the samplers' results, so it runs those too."""
+    scale: float = Field(1.0, gt=0, le=100)
+    """Scales the work. Below 1 the twin is tiny and nothing is compiled, which only shows that it all runs."""
+    work: LocalPath | None = None
+    """The folder that keeps what is made up for the benchmark, about 9 GB; by default BOXPLACE_HOME/speed."""
 
 
 class UsefulnessSettings(PrepareSettings):

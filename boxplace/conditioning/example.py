@@ -30,6 +30,15 @@ class Crop:
         pictures = {"picture": self.picture[:, ::-1], "mask": self.mask[:, ::-1], "nearness": nearness}
         return replace(self, corners=mirrored(self.corners), **pictures)  # type: ignore[arg-type]
 
+    def turned(self) -> Crop:
+        """With its box facing the other way."""
+        return replace(self, corners=self.corners[np.arange(8) ^ 6])
+
+    def resized(self, side_px: int) -> Crop:
+        nearness = None if self.nearness is None else resize(self.nearness, side_px)
+        picture, mask = resize(self.picture, side_px), resize_mask(self.mask, side_px)
+        return replace(self, picture=picture, mask=mask, nearness=nearness)
+
     def as_exemplar(self, side_px: int, turn_deg: float = 0) -> Pixels:
         """What is in its mask, on grey, filling the square."""
         wide_px = round(CONTEXT * side_px)
@@ -50,9 +59,10 @@ class Example:
 
     @classmethod
     def of(cls, crop: Crop, conditioning: str, side_px: int, exemplar: Pixels | None = None) -> Example:
+        crop = crop.resized(side_px)
         return cls(
-            resize(crop.picture, side_px),
-            resize_mask(crop.mask, side_px),
+            crop.picture,
+            crop.mask,
             draw_hint(conditioning, crop.corners, crop.nearness, side_px),
             crop.corners,
             crop.vehicle_class,

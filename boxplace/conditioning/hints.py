@@ -6,7 +6,6 @@ import numpy as np
 
 from boxplace.arrays import Floats, Mask, Pixels
 from boxplace.conditioning.box_map import TRIANGLE_COLOURS, draw_box_map, facing_camera, fill_polygon
-from boxplace.conditioning.crops import resize
 from boxplace.geometry.boxes import FACES
 
 HINT_CHANNELS = {"box-map": 3, "visible-faces": 3, "six-channels": 6, "box-depth": 1, "depth": 1}
@@ -14,11 +13,11 @@ _FARTHEST_LEVEL = 64  # Of a box, so that it stands out from the black around it
 
 
 def draw_hint(conditioning: str, corners: Floats, nearness: Pixels | None, side_px: int) -> Pixels:
-    """`corners` is as `crop_corners` gives it. `nearness` is the original crop's, for the conditioning `depth`."""
+    """`corners` is as `crop_corners` gives it. `nearness` is the crop's at this size, for the conditioning `depth`."""
     if conditioning in _DRAWN:
         return _DRAWN[conditioning](corners, side_px)
     if conditioning == "depth" and nearness is not None:
-        return resize(nearness, side_px)[..., None]
+        return nearness[..., None]
     return np.zeros((side_px, side_px, 0), np.uint8)
 
 

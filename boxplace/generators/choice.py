@@ -14,7 +14,7 @@ from boxplace.edits.protocol import Generator
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest, digest_files
 from boxplace.generators.transplant import Transplant
-from boxplace.models.card import TOWN_MODEL, model_digest, read_card
+from boxplace.models.card import TOWN_MODEL, own_digest, painting_folder, read_card
 from boxplace.preparing.crops import Crops, prepare_crops
 from boxplace.preparing.scene_cache import Prepare
 from boxplace.settings import AugmentSettings
@@ -114,7 +114,7 @@ class _Diffusion:
     ) -> GeneratorChoice:
         if not settings.model and any(scene.location != LOCATION for scene in scenes):
             raise BoxplaceError(f"{settings.dataroot}: diffusion needs a model; make one with `boxplace train`")
-        folder = settings.model or TOWN_MODEL
+        folder = painting_folder(settings.model or TOWN_MODEL, False if settings.sampling_steps else settings.fast)
         card = read_card(folder)
         # Two training scenes of the mini set are validation scenes of the full one.
         held_out_here = {scene.name for scene in dataset.catalogue.scenes if scene.held_out}
@@ -124,7 +124,7 @@ class _Diffusion:
                 f"{folder}: was trained on validation or test scenes ({leaked[0]}), "
                 f"so it may not edit training scenes ({training[0]})"
             )
-        files, classes, content = [folder.resolve()], card.classes, model_digest(folder)
+        files, classes, content = [folder.resolve()], card.classes, own_digest(folder)
         if card.exemplar:
             # A target is its own exemplar, so the edited scenes count too.
             wanted = {*dataset.catalogue.donors_for(scenes, settings.bank_scenes), *scenes}
@@ -148,7 +148,7 @@ class _Diffusion:
     def load(self, settings: AugmentSettings, choice: GeneratorChoice, daylight: Daylight) -> Generator:
         from boxplace.generators.diffusion import Diffusion
 
-        return Diffusion(choice.files, choice.digest, settings.sampling_steps)
+        return Diffusion(choice.files, choice.digest, settings.sampling_steps, settings.compile)
 
 
 # Each imports torch or OpenGL only where it is loaded.

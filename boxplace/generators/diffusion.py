@@ -16,27 +16,29 @@ from boxplace.edits.types import Declined, Edit, Layer, Look
 from boxplace.edits.views import View
 from boxplace.geometry.windows import Window, dilated
 from boxplace.meshes.standins import likely_silhouette
+from boxplace.models.batching import Batcher
 from boxplace.models.folder import load_model
-from boxplace.models.inpainter import Inpainter
 from boxplace.models.prompts import Prompt
-from boxplace.models.sampler import sample
+from boxplace.models.sampler import Solver
 from boxplace.preparing.crops import Crops
 from boxplace.preparing.depth import nearness
 from boxplace.preparing.masks import segment
 
 
 @lru_cache(maxsize=1)
-def _loaded(files: tuple[Path, ...], digest: str) -> tuple[Inpainter, Crops | None]:
+def _loaded(files: tuple[Path, ...], digest: str, compiled: bool) -> tuple[Batcher, Crops | None]:
     """A worker may outlive a model: the digest makes it load one that was trained on."""
-    return load_model(files[0]), Crops(files[1:]) if files[1:] else None
+    return Batcher(load_model(files[0]).for_painting(compiled)), Crops(files[1:]) if files[1:] else None
 
 
 class Diffusion:
-    batch = 8
+    batch = 32  # On every device, since it decides the order in which rejected edits are drawn again.
 
-    def __init__(self, files: tuple[Path, ...], digest: str, steps: int | None) -> None:
+    def __init__(self, files: tuple[Path, ...], digest: str, steps: int | None, compiled: bool = False) -> None:
         """`files` are the model's folder and, if it takes exemplars, the crops to choose them from."""
-        (self.model, self.exemplars), self.steps = _loaded(files, digest), steps
+        self.batcher, self.exemplars = _loaded(files, digest, compiled)
+        self.card = self.batcher.model.card
+        self.solver = Solver.of(self.card, steps)
 
     def cast(self, edit: Edit, placed: Sequence[Edit], refit: Refit) -> Edit:
         _check_distance(edit)
@@ -55,21 +57,23 @@ class Diffusion:
 
     def paint(self, requests: Sequence[PaintRequest]) -> list[Layer]:
         examples = [self._example(request) for request in requests]
-        crops = sample(self.model, examples, [request.edit.seed for request in requests], self.steps)
+        crops = self.batcher.paint(examples, [request.edit.seed for request in requests], self.solver)
         return [_layer(request, crop) for request, crop in zip(requests, crops, strict=True)]
 
     def _example(self, request: PaintRequest) -> Example:
-        edit, view, card, exemplar = request.edit, request.view, self.model.card, None
-        window = _crop(edit, view)
-        mask, corners = (
-            window.fill(view.outline) & ~window.cut(request.hidden),
-            crop_corners(view.camera, edit.box, window),
-        )
-        near = nearness(edit.frame.picture(view.channel), window) if card.conditioning == "depth" else None
+        edit, card, exemplar = request.edit, self.card, None
         if card.exemplar and self.exemplars:  # Always mirrored, as in the paper.
             exemplar = self.exemplars[edit.look.number].mirrored().as_exemplar(card.exemplar.side_px)
-        crop = Crop(window.cut(request.picture), mask, corners, edit.slot.vehicle_class, near)
-        return Example.of(crop, card.conditioning, card.side_px, exemplar)
+        crop = crop_of(request, card.conditioning == "depth")
+        return Example.of(crop, card.conditioning, card.side_for(len(crop.picture)), exemplar)
+
+
+def crop_of(request: PaintRequest, with_depth: bool = False) -> Crop:
+    edit, view = request.edit, request.view
+    window = _crop(edit, view)
+    mask, corners = window.fill(view.outline) & ~window.cut(request.hidden), crop_corners(view.camera, edit.box, window)
+    near = nearness(edit.frame.picture(view.channel), window) if with_depth else None
+    return Crop(window.cut(request.picture), mask, corners, edit.slot.vehicle_class, near)
 
 
 def _look(exemplars: Crops, edit: Edit) -> Look:

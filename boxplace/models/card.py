@@ -1,5 +1,6 @@
 """`model.json`: what a model folder holds and where it came from. Reading it needs no torch."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -7,10 +8,11 @@ from pydantic import BaseModel, ValidationError
 
 from boxplace.conditioning.hints import HINT_CHANNELS
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest_files
+from boxplace.files import digest_files, staged
 from boxplace.settings import Conditioning
 
 CARD_FILE = "model.json"
+FAST_FOLDER = "fast"  # Within a model's folder: the model that was distilled from it.
 TOWN_MODEL = Path(__file__).with_name("town")
 
 
@@ -19,6 +21,16 @@ class ExemplarCard(BaseModel, frozen=True):
     patch_px: int
     width: int  # Of its transformer blocks.
     has_dino: bool  # Without, they read patches of pixels.
+
+
+class FastCard(BaseModel, frozen=True):
+    teacher: str  # The digest of the model that it learnt from.
+    timesteps: tuple[int, ...]
+    sides_px: tuple[int, ...]  # The sizes that it has learnt to paint at.
+    tiny_vae: str = ""  # Where its own came from, if it has one.
+    paints: dict[str, tuple[str, ...]] = {}  # By class, as hex colours. With any, it starts from one instead of noise.
+    passed_sides_px: tuple[int, ...] = ()  # Those at which it is as good as its teacher.
+    check: tuple[str, ...] = ()  # The figures behind that, a line for each size.
 
 
 class ModelCard(BaseModel, frozen=True):
@@ -36,10 +48,24 @@ class ModelCard(BaseModel, frozen=True):
     trained_steps: int = 0
     scenes: tuple[str, ...] = ()
     held_out_scenes: tuple[str, ...] = ()
+    fast: FastCard | None = None  # For a distilled model.
+
+    @property
+    def has_passed(self) -> bool:
+        """Large vehicles need the full size, so the smaller ones alone do not count."""
+        return bool(self.fast and self.side_px in self.fast.passed_sides_px)
+
+    def side_for(self, crop_px: int) -> int:
+        return least_side(crop_px, [*(self.fast.passed_sides_px if self.fast else ()), self.side_px])
 
     @property
     def has_tokens(self) -> bool:
         return bool(self.exemplar) or self.conditioning.endswith("tokens")
+
+
+def least_side(crop_px: int, sides_px: Sequence[int]) -> int:
+    """The least size that loses nothing of the crop, or else the largest."""
+    return min((side_px for side_px in sides_px if side_px >= crop_px), default=max(sides_px))
 
 
 def read_card(folder: Path) -> ModelCard:
@@ -61,12 +87,39 @@ def read_card(folder: Path) -> ModelCard:
     return card
 
 
+def write_card(card: ModelCard, folder: Path) -> None:
+    with staged(folder / CARD_FILE) as draft:
+        draft.write_text(card.model_dump_json(indent=2) + "\n")
+
+
 def model_digest(folder: Path) -> str:
+    """With the model that was distilled from it."""
     return digest_files(model_files(folder))
 
 
+def own_digest(folder: Path) -> str:
+    return digest_files(_files(folder, read_card(folder)))
+
+
 def model_files(folder: Path) -> list[Path]:
-    return _files(folder, read_card(folder))
+    own = _files(folder, read_card(folder))
+    return own + model_files(folder / FAST_FOLDER) if (folder / FAST_FOLDER / CARD_FILE).exists() else own
+
+
+def student_of(folder: Path) -> ModelCard | None:
+    """None where there is no distilled model, or where its teacher has been trained on since."""
+    if not (folder / FAST_FOLDER / CARD_FILE).exists():
+        return None
+    card = read_card(folder / FAST_FOLDER)
+    return card if card.fast and card.fast.teacher == own_digest(folder) else None
+
+
+def painting_folder(folder: Path, fast: bool | None) -> Path:
+    """By default the distilled model, if it has passed its check."""
+    student = None if fast is False else student_of(folder)
+    if fast and not student:
+        raise BoxplaceError(f"{folder}: has no fast sampler; `boxplace train` distils one")
+    return folder / FAST_FOLDER if student and (fast or student.has_passed) else folder
 
 
 def _files(folder: Path, card: ModelCard) -> list[Path]:

@@ -25,11 +25,13 @@ class VaeCodec(torch.nn.Module):
     def __init__(self, vae: Any) -> None:
         super().__init__()
         self.vae = vae.requires_grad_(False)
+        self.patch_px: int = 2 ** (len(vae.config.block_out_channels) - 1)  # What one latent stands for.
 
     def encode(self, pictures: Tensor) -> Tensor:
-        latents: Tensor = self.vae.encode(pictures).latent_dist.mode() * self.vae.config.scaling_factor
-        return latents
+        encoded = self.vae.encode(pictures.to(self.vae.dtype))
+        latents: Tensor = encoded.latents if "latents" in encoded else encoded.latent_dist.mode()  # Tiny, or full.
+        return latents.float() * float(self.vae.config.scaling_factor)
 
     def decode(self, latents: Tensor) -> Tensor:
-        pictures: Tensor = self.vae.decode(latents / self.vae.config.scaling_factor).sample
-        return pictures
+        pictures: Tensor = self.vae.decode((latents / self.vae.config.scaling_factor).to(self.vae.dtype)).sample
+        return pictures.float()

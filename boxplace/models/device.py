@@ -18,6 +18,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return any(has for name, has in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
 
 
+def painting_dtype(device: torch.device) -> torch.dtype:
+    """A GPU without bfloat16 has float16, in which Stable Diffusion 2 samples well but does not train."""
+    return torch.bfloat16 if has_fast_bfloat16(device) else torch.float16 if device.type == "cuda" else torch.float32
+
+
 def fast_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device))
 

@@ -4,14 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from diffusers import AutoencoderKL, ControlNetModel, DDIMScheduler, UNet2DConditionModel
+from diffusers import AutoencoderKL, AutoencoderTiny, ControlNetModel, DDIMScheduler, UNet2DConditionModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from boxplace.conditioning.hints import HINT_CHANNELS
 from boxplace.errors import BoxplaceError
-from boxplace.files import staged
-from boxplace.models.card import CARD_FILE, ModelCard, read_card
+from boxplace.models.card import CARD_FILE, ModelCard, read_card, write_card
 from boxplace.models.codecs import PatchCodec, VaeCodec
 from boxplace.models.device import best_device
 from boxplace.models.inpainter import Inpainter
@@ -32,8 +31,7 @@ def save_model(model: Inpainter, folder: Path, dtype: torch.dtype) -> None:
         dino.config.save_pretrained(folder / "dino")
     model.scheduler.save_config(folder / "scheduler")
     save_file({"prompts": model.prompt_table.cpu().contiguous()}, folder / "prompts.safetensors")
-    with staged(folder / CARD_FILE) as draft:
-        draft.write_text(model.card.model_dump_json(indent=2) + "\n")
+    write_card(model.card, folder)
 
 
 def _save_weights(network: torch.nn.Module, path: Path, dtype: torch.dtype) -> None:
@@ -47,11 +45,8 @@ def load_model(folder: Path) -> Inpainter:
         unet = UNet2DConditionModel.from_pretrained(folder / "unet", **options)
         is_hinted = card.conditioning in HINT_CHANNELS
         controlnet = ControlNetModel.from_pretrained(folder / "controlnet", **options) if is_hinted else None
-        codec = (
-            PatchCodec(card.patch_px)
-            if card.patch_px
-            else VaeCodec(AutoencoderKL.from_pretrained(folder / "vae", **options))
-        )
+        vae = AutoencoderTiny if card.fast and card.fast.tiny_vae else AutoencoderKL
+        codec = PatchCodec(card.patch_px) if card.patch_px else VaeCodec(vae.from_pretrained(folder / "vae", **options))
         scheduler = DDIMScheduler.from_pretrained(folder / "scheduler")
         prompts = load_file(folder / "prompts.safetensors")["prompts"]
         model = Inpainter(card, unet, controlnet, codec, scheduler, prompts, _empty_dino(folder, card)).float().eval()

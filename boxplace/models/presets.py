@@ -18,6 +18,15 @@ from boxplace.settings import TrainSettings
 
 SD2_HUB_ID = "sd2-community/stable-diffusion-2-inpainting"
 SD2_REVISION = "5f74973cbb64c8568780732c17f43eb269d63a0d"
+HINT_WIDTHS = (16, 32, 96, 256)
+
+
+@dataclass(frozen=True)
+class Distilling:
+    fast_steps: int
+    first_timestep: int
+    step_share: float  # Of the steps that the teacher has trained.
+    learning_rate: float
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,7 @@ class Preset:
     max_gradient_norm: float | None
     saves_memory: bool  # By gradient checkpointing.
     saved_dtype: torch.dtype
+    distilling: Distilling
     token_steps: Mapping[str, int] = field(default_factory=dict)  # By conditioning, where it trains for longer.
 
 
@@ -118,7 +128,7 @@ def _sd2(classes: tuple[str, ...], settings: TrainSettings) -> Inpainter:
     with torch.no_grad():
         prompts = encoder(tokenizer(texts, padding="max_length", return_tensors="pt").input_ids).last_hidden_state
     halvings = len(vae.config.block_out_channels) - 1
-    controlnet = _controlnet(unet, settings.conditioning, (16, 32, 96, 256)[: halvings + 1])
+    controlnet = _controlnet(unet, settings.conditioning, HINT_WIDTHS[: halvings + 1])
     added: list[str] = []
     if settings.conditioning == "corner-tokens":
         weights, unet = unet.state_dict(), UNet2DConditionModel.from_config(unet.config, attention_type="gated")
@@ -160,6 +170,8 @@ PRESETS = {
         max_gradient_norm=1,
         saves_memory=False,
         saved_dtype=torch.float16,
+        # Under heavier noise this net does not see its input.
+        distilling=Distilling(fast_steps=1, first_timestep=499, step_share=0.5, learning_rate=3e-3),
     ),
     "sd2": Preset(
         _sd2,
@@ -177,6 +189,7 @@ PRESETS = {
         max_gradient_norm=None,
         saves_memory=True,
         saved_dtype=torch.float32,
+        distilling=Distilling(fast_steps=4, first_timestep=999, step_share=0.2, learning_rate=1e-5),
         token_steps={"corner-tokens": 500_000, "pose-tokens": 400_000},
     ),
 }

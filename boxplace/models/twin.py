@@ -9,7 +9,13 @@ from string import ascii_lowercase
 from typing import Any
 
 import torch
-from diffusers import AutoencoderKL, PNDMScheduler, StableDiffusionInpaintPipeline, UNet2DConditionModel
+from diffusers import (
+    AutoencoderKL,
+    AutoencoderTiny,
+    PNDMScheduler,
+    StableDiffusionInpaintPipeline,
+    UNet2DConditionModel,
+)
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
 from boxplace.files import refuse_occupied, staged
@@ -54,6 +60,15 @@ def write_twin(folder: Path, tiny: bool = False, in_channels: int = 9) -> Path:
     with staged(folder.resolve()) as draft:
         pipeline.save_pretrained(draft)
     return folder
+
+
+def tiny_vae_like(vae: Any) -> Any:
+    """TAESD's architecture with random weights, for the latents of this VAE."""
+    levels = len(vae.config.block_out_channels)
+    widths = dict.fromkeys(("encoder_block_out_channels", "decoder_block_out_channels"), (64,) * levels)
+    return AutoencoderTiny(
+        **widths, num_encoder_blocks=(1, 3, 3, 3)[:levels], num_decoder_blocks=(3, 3, 3, 1)[-levels:]
+    )
 
 
 if __name__ == "__main__":

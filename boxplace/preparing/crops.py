@@ -12,12 +12,13 @@ import pyarrow as pa
 from PIL import Image
 
 from boxplace.arrays import Ints, Pixels
-from boxplace.conditioning.crops import crop_corners, crop_window, resize, resize_mask
+from boxplace.conditioning.crops import crop_corners, crop_window
 from boxplace.conditioning.example import Crop
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.frames import Frame, Picture
 from boxplace.datasets.index import Dataset
 from boxplace.files import digest
+from boxplace.geometry.boxes import Box
 from boxplace.preparing.depth import depth_source, nearness
 from boxplace.preparing.masks import PictureMasks
 from boxplace.preparing.scene_cache import ScenePart, SceneStep, cached_rows, read_rows
@@ -84,7 +85,7 @@ class Crops:
 
 
 def _crops(frame: Frame, picture: Picture, with_depth: bool) -> Iterator[dict[str, Any]]:
-    masks, camera = PictureMasks(frame, picture), picture.camera
+    masks = PictureMasks(frame, picture)
     for annotation in frame.annotations:
         if (
             annotation.vehicle_class not in TRAINED_CLASSES
@@ -92,27 +93,35 @@ def _crops(frame: Frame, picture: Picture, with_depth: bool) -> Iterator[dict[st
             or annotation.is_synthetic
         ):
             continue
-        box = annotation.box
-        view, window = masks.sightlines.view(box), crop_window(camera, box)
-        if not view or not window or window.width < MIN_SIDE_PX:
+        if not (crop := crop_around(masks, annotation.box, annotation.vehicle_class, with_depth)):
             continue
-        if view.outline.area < MIN_IN_PICTURE_SHARE * camera.hull(box).area:
-            continue
-        hull = window.fill(view.outline)
-        mask = hull & ~masks.in_front(view, window)
-        if mask.sum() < MIN_UNMASKED_SHARE * hull.sum():
-            continue
-        side_px = min(window.width, MAX_SIDE_PX)
+        crop = crop.resized(min(len(crop.picture), MAX_SIDE_PX))
         yield {
             "vehicle_class": annotation.vehicle_class,
             "token": annotation.token,
             "instance": annotation.instance,
             "time_s": frame.time_s,
-            "nearness_png": _encoded(resize(nearness(picture, window), side_px), "PNG") if with_depth else None,
-            "corners": crop_corners(camera, box, window).ravel(),
-            "jpeg": _encoded(resize(window.cut(masks.pixels), side_px), "JPEG", quality=95, subsampling=0),
-            "mask_png": _encoded(resize_mask(mask, side_px), "PNG"),
+            "nearness_png": None if crop.nearness is None else _encoded(crop.nearness, "PNG"),
+            "corners": crop.corners.ravel(),
+            "jpeg": _encoded(crop.picture, "JPEG", quality=95, subsampling=0),
+            "mask_png": _encoded(crop.mask, "PNG"),
         }
+
+
+def crop_around(masks: PictureMasks, box: Box, vehicle_class: str, with_depth: bool = False) -> Crop | None:
+    """None where too little of the box shows."""
+    camera = masks.picture.camera
+    view, window = masks.sightlines.view(box), crop_window(camera, box)
+    if not view or not window or window.width < MIN_SIDE_PX:
+        return None
+    if view.outline.area < MIN_IN_PICTURE_SHARE * camera.hull(box).area:
+        return None
+    hull = window.fill(view.outline)
+    mask = hull & ~masks.in_front(view, window)
+    if mask.sum() < MIN_UNMASKED_SHARE * hull.sum():
+        return None
+    near = nearness(masks.picture, window) if with_depth else None
+    return Crop(window.cut(masks.pixels), mask, crop_corners(camera, box, window), vehicle_class, near)
 
 
 def _decoded(content: bytes) -> Pixels:

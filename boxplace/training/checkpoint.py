@@ -36,12 +36,13 @@ class TrainingState:
             )
 
     @torch.no_grad()
-    def restore(self, path: Path) -> None:
+    def restore(self, path: Path) -> bool:
+        """False, with nothing changed, for the checkpoint of other data or settings."""
         try:
             with safe_open(path, "pt") as file:
                 facts = file.metadata()
                 if facts["identity"] != self.identity:
-                    raise BoxplaceError(f"{path.parent}: was trained on other data or settings; name a new folder")
+                    return False
                 for name in file.keys():  # noqa: SIM118 (it is no dict)
                     number, part = name.split(".")
                     slot, tensor = self.optimiser.slots[int(number)], file.get_tensor(name)
@@ -56,6 +57,7 @@ class TrainingState:
         except SafetensorError as error:
             raise BoxplaceError(f"{path}: damaged checkpoint ({error}); delete it to train from the start") from None
         self.step, self.trained_s = int(facts["step"]), float(facts["trained_s"])
+        return True
 
 
 def _as_stored(tensor: Tensor) -> Tensor:

@@ -3,8 +3,9 @@
 import itertools
 import math
 import multiprocessing
+import posixpath
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -26,10 +27,11 @@ from boxplace.models.card import ModelCard
 from boxplace.models.device import best_device, has_fast_bfloat16
 from boxplace.models.folder import save_model
 from boxplace.models.inpainter import Batch, Inpainter
-from boxplace.models.presets import PRESETS
+from boxplace.models.kernels import quicken_norms
+from boxplace.models.presets import PRESETS, Preset
 from boxplace.models.sampler import sample
 from boxplace.preparing.crops import Crops
-from boxplace.progress import Progress, log
+from boxplace.progress import Progress, Stopwatch, log
 from boxplace.settings import TrainSettings
 from boxplace.training.checkpoint import CHECKPOINT_FILE, TrainingState
 from boxplace.training.data import Batches, training_example
@@ -51,25 +53,30 @@ def check_settings(settings: TrainSettings) -> None:
         refuse_occupied(settings.model, "model")
     if (batch := settings.batch or PRESETS[settings.preset].batch) % settings.gpus:
         raise BoxplaceError(f"gpus: {settings.gpus} cannot share a batch of {batch}; give a multiple as --batch")
+    if settings.fast_vae and settings.preset != "sd2":
+        raise BoxplaceError(f"fast_vae: the preset {settings.preset} has no VAE")
     if 0 < torch.cuda.device_count() < settings.gpus:
         raise BoxplaceError(f"gpus: this machine has {torch.cuda.device_count()}, not {settings.gpus}")
 
 
 class Trainer:
+    label, subfolder = "Training", ""
+
     def __init__(self, settings: TrainSettings, crop_files: Sequence[Path], scenes: Sequence[SceneEntry]) -> None:
+        self.settings, self.crops, self.folder = settings, Crops(crop_files), settings.model / self.subfolder
         preset = PRESETS[settings.preset]
-        steps = preset.token_steps.get(settings.conditioning, preset.steps)
-        self.preset = replace(preset, batch=settings.batch or preset.batch, steps=steps)
-        self.settings, self.crops = settings, Crops(crop_files)
+        preset = self.preset = self._plan(replace(preset, batch=settings.batch or preset.batch))
         if not self.crops:
             raise BoxplaceError(f"{settings.dataroot}: these scenes show no clear car, truck or bus to train on")
         torch.manual_seed(settings.seed)
-        self.model = self.preset.build(self.crops.classes, settings)
+        self.model, self.waiting = self._build(), Stopwatch()
+        card, names = self.model.card, {scene.name: scene.held_out for scene in scenes}
         origin = {
-            "scenes": tuple(s.name for s in scenes),
-            "held_out_scenes": tuple(s.name for s in scenes if s.held_out),
+            "scenes": tuple(dict.fromkeys([*card.scenes, *names])),
+            "held_out_scenes": tuple(dict.fromkeys([*card.held_out_scenes, *filter(names.get, names)])),
         }
-        self.model.card = self.model.card.model_copy(update=origin)
+        self.model.card = card.model_copy(update=origin)
+        quicken_norms(self.model)
         self.accelerator = Accelerator(
             mixed_precision="bf16" if has_fast_bfloat16(best_device()) else "no", cpu=best_device().type == "cpu"
         )
@@ -81,14 +88,29 @@ class Trainer:
         self.network = self.accelerator.prepare(self.model)
         self.ema = EMAModel(weights, decay=preset.ema_decay, foreach=True) if preset.ema_decay else None
         chosen = settings.model_dump(include={"preset", "base", "seed", "conditioning", "exemplar", "exemplar_encoder"})
-        identity = digest([file.name for file in crop_files], chosen, self.preset.batch)
+        identity = digest(
+            [file.name for file in crop_files], chosen, preset.batch, *[card.fast.model_dump()] if card.fast else []
+        )
         self.state = TrainingState(identity, weights, self.ema.shadow_params if self.ema else [], optimiser)
-        self.checkpoint = settings.model / CHECKPOINT_FILE
-        if self.checkpoint.exists():
-            self.state.restore(self.checkpoint)
+        own = range(self.accelerator.process_index, preset.batch, self.accelerator.num_processes)
+        self.batches = Batches(self.crops, self.model.card, preset, settings.seed, own)
+        self.checkpoint = self.folder / CHECKPOINT_FILE
+        if self.checkpoint.exists() and self.state.restore(self.checkpoint):
             if self.ema:
                 self.ema.optimization_step = self.state.step
-            log.info(f"Resuming {settings.model} at step {self.state.step:,}")
+            log.info(f"Resuming {self.folder} at step {self.state.step:,}")
+        elif self.checkpoint.exists() and not card.fast:  # A student of an earlier teacher is simply replaced.
+            raise BoxplaceError(f"{self.folder}: was trained on other data or settings; name a new folder")
+
+    def _plan(self, preset: Preset) -> Preset:
+        return replace(preset, steps=preset.token_steps.get(self.settings.conditioning, preset.steps))
+
+    def _build(self) -> Inpainter:
+        return self.preset.build(self.crops.classes, self.settings)
+
+    def _keys(self) -> Iterator[tuple[int, int]]:
+        """Of the batches to come."""
+        return zip(itertools.count(self.state.step), itertools.repeat(self.model.card.side_px))
 
     @property
     def share_done(self) -> float:
@@ -98,23 +120,26 @@ class Trainer:
 
     def run(self, tracker: Tracker) -> ModelCard:
         state, losses, saved_s = self.state, [], self.state.trained_s
-        own = range(self.accelerator.process_index, self.preset.batch, self.accelerator.num_processes)
-        batches = Batches(self.crops, self.model.card, self.preset, self.settings.seed, own)
-        # On a CPU, loader processes would only take cores from the model. A Dask worker may start none.
-        helpers = 0 if self.model.device.type == "cpu" or multiprocessing.current_process().daemon else 4
-        loader = iter(DataLoader(batches, batch_size=None, sampler=itertools.count(state.step), num_workers=helpers))
-        progress = Progress("Training", 100, "%", done=100 * self.share_done)
+        # Dask's workers may start no processes. On a CPU one is enough, and more would take cores from the model.
+        helpers = 0 if multiprocessing.current_process().daemon else 0 if self.model.device.type == "cpu" else 4
+        pinned = self.model.device.type == "cuda"
+        loader = iter(DataLoader(self.batches, None, sampler=self._keys(), num_workers=helpers, pin_memory=pinned))
+        progress, first_s = Progress(self.label, 100, "%", done=100 * self.share_done), state.trained_s
         while self.share_done < 1:
             started_s = time.monotonic()
-            losses.append(self._step(next(loader).to(self.model.device), own))
+            with self.waiting:
+                batch = next(loader).to(self.model.device)
+            losses.append(self._step(batch))
             state.step += 1
             state.trained_s += self._agreed(time.monotonic() - started_s)
             progress.advance(
                 100 * self.share_done - progress.done, f" (step {state.step:,}, loss {np.mean(losses):.4f})"
             )
             if state.step % LOG_STEPS == 0 or self.share_done >= 1:
+                figures = {"loss": float(np.mean(losses)), "steps_per_second": state.step / state.trained_s}
+                figures["data_wait_share"] = self.waiting.elapsed_s / (state.trained_s - first_s)
                 tracker.metrics(
-                    {"loss": float(np.mean(losses)), "steps_per_second": state.step / state.trained_s}, state.step
+                    {posixpath.join(self.subfolder, name): value for name, value in figures.items()}, state.step
                 )
                 losses = []
             if state.trained_s - saved_s >= CHECKPOINT_INTERVAL_S and self.share_done < 1:
@@ -127,17 +152,13 @@ class Trainer:
         """The mean over the processes, which must all stop and save at the same step."""
         return float(self.accelerator.reduce(torch.tensor(value, device=self.model.device), "mean"))
 
-    def _step(self, batch: Batch, own: range) -> float:
+    def _step(self, batch: Batch) -> float:
         preset, step = self.preset, self.state.step
         decay = (1 + math.cos(math.pi * self.share_done)) / 2 if preset.decays else 1
         learning_rate = preset.learning_rate * min((step + 1) / preset.warmup_steps, 1) * decay
-        # By its place in the whole batch, so that the number of processes changes nothing.
-        noises = [torch.Generator().manual_seed(int(digest(self.settings.seed, step, n)[:15], 16)) for n in own]
-        loss = self._loss(batch, noises)
+        loss = self._loss(batch)
         if not math.isfinite(mean := self._agreed(loss.item())):
-            raise BoxplaceError(
-                f"{self.settings.model}: training diverged at step {step:,}; its last checkpoint is kept"
-            )
+            raise BoxplaceError(f"{self.folder}: training diverged at step {step:,}; its last checkpoint is kept")
         self.accelerator.backward(loss)
         if preset.max_gradient_norm:
             self.accelerator.clip_grad_norm_(self.state.weights, preset.max_gradient_norm)
@@ -146,11 +167,16 @@ class Trainer:
             self.ema.step(self.state.weights)
         return mean
 
-    def _loss(self, batch: Batch, generators: list[torch.Generator]) -> Tensor:
-        model, scheduler = self.model, self.model.scheduler
+    def _generators(self, step: int) -> list[torch.Generator]:
+        """By an example's place in the whole batch, so that the number of processes changes nothing."""
+        seeds = (int(digest(self.settings.seed, step, place)[:15], 16) for place in self.batches.places)
+        return [torch.Generator().manual_seed(seed) for seed in seeds]
+
+    def _loss(self, batch: Batch) -> Tensor:
+        model, scheduler, generators = self.model, self.model.scheduler, self._generators(self.state.step)
         with torch.no_grad(), self.accelerator.autocast():
             clean, context = model.codec.encode(batch.pictures).float(), model.context(batch).float()
-        noise = model.noise(context, generators)
+        noise = model.noise(generators, context)
         levels = (
             torch.stack([torch.rand((), generator=generator) for generator in generators]) ** self.preset.noise_exponent
         )
@@ -159,9 +185,12 @@ class Trainer:
         velocity = scheduler.get_velocity(clean, noise, timesteps)
         target = {"epsilon": noise, "sample": clean, "v_prediction": velocity}[scheduler.config.prediction_type]
         prediction = self.network(scheduler.add_noise(clean, noise, timesteps), timesteps, context, batch)
-        inside = functional.adaptive_max_pool2d(batch.masks, clean.shape[2:])
-        loss: Tensor = ((prediction - target).square() * inside.clamp(min=self.preset.outside_weight)).mean()
-        return loss
+        return self._inside(prediction - target, batch)
+
+    def _inside(self, errors: Tensor, batch: Batch) -> Tensor:
+        """Their mean square, in which those outside the mask may count for less."""
+        inside: Tensor = functional.adaptive_max_pool2d(batch.masks, errors.shape[-2:])
+        return (errors.square() * inside.clamp(min=self.preset.outside_weight)).mean()
 
     def _save(self, tracker: Tracker) -> None:
         """The folder holds a usable model, with the averaged weights, at every checkpoint."""
@@ -171,10 +200,11 @@ class Trainer:
             if self.ema:
                 self.ema.store(self.state.weights)
                 self.ema.copy_to(self.state.weights)
-            save_model(self.model, self.settings.model, self.preset.saved_dtype)
+            save_model(self.model, self.folder, self.preset.saved_dtype)
             if self.settings.previews:
-                grid = sample_grid(self.model, self.crops, self.settings.previews)
-                tracker.picture(f"samples/step-{self.state.step:06}.png", grid)
+                with self.accelerator.autocast():
+                    grid = sample_grid(self.model, self.crops, self.settings.previews)
+                tracker.picture(posixpath.join(self.subfolder, f"samples/step-{self.state.step:06}.png"), grid)
             if self.ema:
                 self.ema.restore(self.state.weights)
         self.accelerator.wait_for_everyone()

@@ -27,15 +27,19 @@ _PATIENCE = timedelta(hours=1)  # The others wait while the first writes a check
 
 
 def train(
-    settings: TrainSettings, crop_files: Sequence[Path], scenes: Sequence[SceneEntry], tracker: Tracker
+    settings: TrainSettings,
+    crop_files: Sequence[Path],
+    scenes: Sequence[SceneEntry],
+    tracker: Tracker,
+    stage: type[Trainer] = Trainer,
 ) -> ModelCard:
     check_settings(settings)
     if settings.gpus == 1:
-        return Trainer(settings, crop_files, scenes).run(tracker)
+        return stage(settings, crop_files, scenes).run(tracker)
     queue = get_context("spawn").SimpleQueue()
     receivers: dict[str, Any] = {"metrics": tracker.metrics, "picture": tracker.picture, "log": log.info}
     with tempfile.TemporaryDirectory() as folder:
-        arguments = Path(folder, "meeting"), queue, settings, crop_files, scenes
+        arguments = Path(folder, "meeting"), queue, stage, settings, crop_files, scenes
         group = start_processes(_work, arguments, settings.gpus, join=False)
         try:
             while not (group.join(_POLL_S) and queue.empty()):
@@ -49,7 +53,7 @@ def train(
         finally:
             for process in group.processes:
                 process.kill()
-    return read_card(settings.model)
+    return read_card(settings.model / stage.subfolder)
 
 
 class _Relay(logging.Handler):
@@ -73,6 +77,7 @@ def _work(
     rank: int,
     meeting: Path,
     queue: "SimpleQueue[Any]",
+    stage: type[Trainer],
     settings: TrainSettings,
     crop_files: Sequence[Path],
     scenes: Sequence[SceneEntry],
@@ -94,7 +99,7 @@ def _work(
     )
     try:
         with explained():
-            Trainer(settings, crop_files, scenes).run(relay)
+            stage(settings, crop_files, scenes).run(relay)
     except BoxplaceError as error:
         queue.put(("error", str(error)))
     torch.distributed.destroy_process_group()

@@ -131,7 +131,9 @@ def nightly_benchmark(values: dict[str, Any], config: Path | None) -> None:
     with tracked("nightly-benchmark", settings) as run:
         outcome = benchmark_generator(settings)  # In this process, so that its speed is that of one device.
         figures = flat(outcome.lines) | {SPEED: _speed(outcome)}
-        series = digest(outcome.setup, device, settings.model_dump(include={"generator", "seeds", "sampling_steps"}))
+        series = digest(
+            outcome.setup, device, settings.model_dump(include={"generator", "seeds", "fast", "sampling_steps"})
+        )
         history = run.earlier("series", series, HISTORY_RUNS)
         run.parameters({"series": series, "device_name": device})
         run.metrics(figures)

@@ -1,19 +1,24 @@
 """The flow `train-model`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from boxplace.datasets.catalogue import SceneEntry
+from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
+from boxplace.errors import BoxplaceError
 from boxplace.progress import log
 from boxplace.settings import TrainSettings, make_settings
+from boxplace.training.distilling import Distiller, distil_steps
 from boxplace.training.loop import check_settings
 from boxplace.training.processes import train
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_output
-from boxplace_flows.prepare import cut_crops
+from boxplace_flows.prepare import cut_crops, prepare_on
 from boxplace_tasks.cluster import Workers
 from boxplace_tasks.registry import register
-from boxplace_tasks.tracking import tracked
+from boxplace_tasks.tracking import Run, tracked
 
 
 @settings_flow("train-model", TrainSettings)
@@ -27,7 +32,34 @@ def train_model(values: dict[str, Any], config: Path | None) -> str:
         with Workers(settings) as workers:
             crop_files = cut_crops(workers, dataset, scenes, settings.conditioning)
         card = train(settings, crop_files, scenes, run)
+        _distil(settings, dataset, crop_files, scenes, run)
         uri = register(run, settings.model)
     log.info(f"Trained {card.trained_steps:,} steps on {', '.join(card.classes)}. The model is in {settings.model}")
     log.info(f"MLflow's registry has it as {uri}")
     return str(settings.model)
+
+
+def _distil(
+    settings: TrainSettings, dataset: Dataset, crop_files: list[Path], scenes: list[SceneEntry], run: Run
+) -> None:
+    if not distil_steps(settings):
+        return
+    from boxplace.benchmarking.vouching import trial_for, vouch  # Slow to import.
+
+    try:
+        with Workers(settings) as workers:
+            trial = trial_for(settings.model, dataset, settings.bank_scenes, partial(prepare_on, workers))
+    except BoxplaceError as error:
+        log.warning(f"A fast sampler cannot be checked here, so the full one stays the default ({error}).")
+        trial = None
+    if trial or settings.distil_steps:
+        train(settings, crop_files, scenes, run, Distiller)
+    if trial:
+        card = vouch(settings.model, trial)
+        assert card.fast
+        run.text("fast/check.txt", text := "\n".join(card.fast.check))
+        run.metrics({"fast/passed": card.has_passed})
+        verdict = (
+            "is now the default" if card.has_passed else "has failed; more --distil-steps or --fast-steps may help"
+        )
+        log.info(f"{text}\nThe fast sampler {verdict}.")

@@ -12,11 +12,12 @@ from boxplace.errors import BoxplaceError
 from boxplace.models.folder import load_model
 from boxplace.models.inpainter import collate
 from boxplace.models.presets import PRESETS
-from boxplace.models.sampler import denoise, sample
-from boxplace.models.twin import write_twin
+from boxplace.models.sampler import Solver, denoise, sample
+from boxplace.models.twin import tiny_vae_like, write_twin
 from boxplace.preparing.crops import Crops, prepare_crops
 from boxplace.settings import TrainSettings
 from boxplace.training.data import training_example
+from boxplace.training.distilling import Distiller
 from boxplace.training.loop import Trainer
 from boxplace.training.processes import train
 
@@ -57,7 +58,7 @@ def test_it_trains_the_papers_parameters_and_no_others(setup, twin, notebook, va
     own = model.unet.state_dict()
     assert {name.split(".")[0] for name in base if not torch.equal(own[name].cpu(), base[name])} == {"up_blocks"}
     example = training_example(trainer.crops, 0, model.card, np.random.default_rng(0))
-    assert sample(model, [example] * 2, [0, 1], steps=2).shape == (2, 32, 32, 3)
+    assert sample(model, [example] * 2, [0, 1], Solver(2, 7.5)).shape == (2, 32, 32, 3)
 
 
 def test_its_optimiser_has_the_papers_settings(setup, notebook):
@@ -78,6 +79,25 @@ def test_with_an_exemplar_all_but_dino_trains_and_the_folder_holds_it_all(setup,
     before, after = (model.eval().steering(batch).text for model in (trainer.model, load_model(trainer.settings.model)))
     assert example.exemplar.shape == (28 * 14, 28 * 14, 3) and after.shape == (1, 4, 16)
     assert torch.allclose(before, after, atol=1e-4)
+
+
+def test_its_student_learns_its_guided_paintings_and_may_take_a_tiny_vae(setup, twin, notebook, tmp_path):
+    train(*setup(steps=1, previews=0), notebook)
+    tiny_vae_like(load_model(tmp_path / "model").codec.vae).save_pretrained(tmp_path / "tiny")
+    distiller = Distiller(*setup(distil_steps=2, batch=1, previews=1, fast_vae=str(tmp_path / "tiny")))
+    distiller.run(notebook)
+    teacher, student = load_model(tmp_path / "model"), load_model(tmp_path / "model" / "fast")
+    assert student.card.fast.timesteps == (999, 749, 499, 249) and student.card.guidance == 1
+    assert type(student.codec.vae).__name__ == "AutoencoderTiny"
+    assert not torch.equal(*(model.controlnet.controlnet_mid_block.weight for model in (teacher, student)))
+    calls = []
+    for network in (student.unet, student.controlnet):
+        network.register_forward_hook(lambda network, *_: calls.append(network))
+    example = training_example(distiller.crops, 0, student.card, np.random.default_rng(0), side_px=20)
+    assert sample(student, [example], [0]).shape == (1, 20, 20, 3)
+    assert calls == [student.controlnet] + [student.unet] * 4
+    with pytest.raises(BoxplaceError, match="cannot load a tiny VAE"):
+        Distiller(*setup(distil_steps=2, fast_vae=str(twin)))
 
 
 def test_two_processes_take_the_same_steps_as_one(setup, notebook):
@@ -132,7 +152,7 @@ def test_the_sampler_matches_stock_diffusers(setup, twin):
     ).images
 
     def gap(batch):
-        ours = denoise(model, batch, [torch.Generator().manual_seed(3)], steps)
+        ours = denoise(model, batch, [torch.Generator().manual_seed(3)], Solver(steps, 7.5))
         return float((ours.clamp(-1, 1) - (2 * theirs - 1)).abs().max())
 
     print(f"The largest difference is {(found := gap(batch)):.1e}")

@@ -1,6 +1,5 @@
 import json
 import shutil
-from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -12,7 +11,7 @@ from boxplace.errors import BoxplaceError
 from boxplace.models.card import TOWN_MODEL, model_digest
 from boxplace.models.folder import load_model
 from boxplace.models.inpainter import collate
-from boxplace.models.sampler import denoise, sample
+from boxplace.models.sampler import Solver, denoise, sample
 from boxplace.preparing.crops import crops_for
 from boxplace.settings import Conditioning, TrainSettings
 from boxplace.training import loop
@@ -58,8 +57,10 @@ def test_each_conditioning_trains_and_only_the_right_ones_tell_front_from_back(
     run.run(notebook)
     model, crop = load_model(tmp_path / "model"), run.crops[0]
     outputs = [
-        denoise(model, collate([Example.of(one, conditioning, 96)], model.card.classes), [torch.manual_seed(0)], 1)
-        for one in (crop, replace(crop, corners=crop.corners[np.arange(8) ^ 6]))
+        denoise(
+            model, collate([Example.of(one, conditioning, 96)], model.card.classes), [torch.manual_seed(0)], Solver(1)
+        )
+        for one in (crop, crop.turned())
     ]
     assert torch.allclose(*outputs, atol=1e-5) == (conditioning in ("none", "depth", "box-depth"))
 
@@ -71,8 +72,9 @@ def test_an_exemplar_is_the_same_vehicle_in_the_next_frame(trainer, tmp_path):
     assert np.median([abs(crops.time_s[n] - crops.time_s[other]) for n, other in pairs]) == 0.5
 
 
-def test_a_look_follows_its_seed_not_its_batch(trainer, tmp_path):
-    model, crops = load_model(TOWN_MODEL), trainer(tmp_path / "unused").crops
+@pytest.mark.parametrize("folder", [TOWN_MODEL, TOWN_MODEL / "fast"])
+def test_a_look_follows_its_seed_not_its_batch(trainer, tmp_path, folder):
+    model, crops = load_model(folder), trainer(tmp_path / "unused").crops
     first, second = (Example.of(crops[number], "box-map", model.card.side_px) for number in (0, 1))
     alone, batch = sample(model, [first], [5])[0].astype(int), sample(model, [second, first, first], [4, 5, 6])
     assert np.abs(batch[1] - alone)[first.mask].mean() < 2 < np.abs(batch[2] - alone)[first.mask].mean()

@@ -1,0 +1,35 @@
+"""Faster kernels for the stock networks. Their weights and results stay the same."""
+
+import torch
+from diffusers.models.attention import BasicTransformerBlock
+from diffusers.models.resnet import ResnetBlock2D
+from torch import Tensor
+from torch.nn import functional
+
+_BLOCK_SHAPES = 128
+
+
+class _Float32GroupNorm(torch.nn.GroupNorm):
+    """On a CPU, torch's bfloat16 kernel takes five times as long on channels-last pictures."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if values.device.type != "cpu":
+            return super().forward(values)
+        normed = functional.group_norm(
+            values.float(), self.num_groups, self.weight.float(), self.bias.float(), self.eps
+        )
+        return normed.to(values.dtype)
+
+
+def quicken_norms(model: torch.nn.Module) -> None:
+    for layer in model.modules():
+        if type(layer) is torch.nn.GroupNorm:
+            layer.__class__ = _Float32GroupNorm
+
+
+def compile_blocks(model: torch.nn.Module) -> None:
+    """Blocks of one shape share their code, and it serves every batch and size: whole networks take far longer."""
+    torch._dynamo.config.recompile_limit = _BLOCK_SHAPES
+    for layer in model.modules():
+        if isinstance(layer, (ResnetBlock2D, BasicTransformerBlock)):
+            layer.compile(dynamic=True)

@@ -1,6 +1,12 @@
 """Prints docs/settings.md from the settings' own definitions."""
 
-from boxplace.benchmarking.settings import NightlySettings, PaperSettings, PlacementSettings, UsefulnessSettings
+from boxplace.benchmarking.settings import (
+    NightlySettings,
+    PaperSettings,
+    PlacementSettings,
+    SpeedSettings,
+    UsefulnessSettings,
+)
 from boxplace.settings import AugmentSettings, PrepareSettings, Quota, Settings, TrainSettings
 from boxplace.suites.settings import SuiteSettings
 
@@ -29,6 +35,7 @@ SECTIONS: dict[str, type[Settings]] = {
     "benchmark nightly": NightlySettings,
     "benchmark paper": PaperSettings,
     "benchmark usefulness": UsefulnessSettings,
+    "benchmark speed": SpeedSettings,
 }
 
 

@@ -5,7 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from boxplace.benchmarking.settings import NightlySettings, PaperSettings, PlacementSettings, UsefulnessSettings
+from boxplace.benchmarking.settings import (
+    NightlySettings,
+    PaperSettings,
+    PlacementSettings,
+    SpeedSettings,
+    UsefulnessSettings,
+)
 from boxplace.files import home
 from boxplace.progress import log
 from boxplace.settings import AugmentSettings, make_settings
@@ -39,6 +45,13 @@ flow_command(
     "benchmarks.nightly_benchmark",
     NightlySettings,
     "The three tasks on fixed cases. It fails if a figure has fallen behind earlier runs.",
+)
+flow_command(
+    benchmark,
+    "speed",
+    "speed.benchmark_speed",
+    SpeedSettings,
+    "Check this machine's device, and time boxplace on it against stock diffusers and its targets.",
 )
 
 

@@ -4,8 +4,10 @@ import hashlib
 import json
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +18,9 @@ from boxplace.errors import BoxplaceError
 
 if TYPE_CHECKING:
     import numpy as np
+
+SETTLED_NS = 3 * 10**9  # The coarsest file systems keep time to 2 s.
+_LARGE_BYTES = 1 << 26
 
 
 def home() -> Path:
@@ -37,11 +42,34 @@ def seeded(*parts: object) -> "np.random.Generator":
 
 
 def digest_files(paths: Iterable[Path]) -> str:
-    sums = []
-    for path in paths:
-        with path.open("rb") as file:
-            sums.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return digest(sums)
+    return digest(list(map(_sha256, paths)))
+
+
+def remembered_digest(paths: Iterable[Path]) -> str:
+    """What `digest_files` gives, without reading the files again while none of them has been touched."""
+    paths, started_ns = list(paths), time.time_ns()
+    stamps = _stamps(paths)
+    note = home() / "digests" / digest([str(path.absolute()) for path in paths], stamps)
+    if note.exists() and len(known := note.read_text()) == len(note.name):  # A crash can leave it empty.
+        return known
+    with ThreadPoolExecutor() as pool:
+        is_large = any(size_bytes > _LARGE_BYTES for size_bytes, *_ in stamps)
+        value = digest(list((pool.map if is_large else map)(_sha256, paths)))
+    # A file that was written within the last tick of its clock could change again and keep its stamp.
+    if all(max(times_ns) < started_ns - SETTLED_NS for _, _, *times_ns in stamps) and stamps == _stamps(paths):
+        with staged(note) as draft:
+            draft.write_text(value)
+    return value
+
+
+def _stamps(paths: Iterable[Path]) -> list[tuple[int, int, int, int]]:
+    """A tool can put a file's mtime back, but not its ctime."""
+    return [(found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns) for found in map(Path.stat, paths)]
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -8,12 +8,20 @@ from pydantic import BaseModel
 
 from boxplace.errors import BoxplaceError, suggest
 from boxplace.progress import log
+from boxplace.settings import VEHICLE_CLASSES
 
 _HELD_OUT = re.compile(r"(?<![a-z])(e?val(id|idation|uation)?|test(ing)?|h[eo]ld.?out)(?![a-z])", re.IGNORECASE)
 
 
 def is_held_out(splits: Sequence[str]) -> bool:
     return any(map(_HELD_OUT.search, splits))
+
+
+def vehicle_class(category: str) -> str:
+    """`vehicle.bus.rigid` and a dialect's plain `bus` are both a bus; an ambulance is no detection class."""
+    name = category.removeprefix("vehicle.").split(".")[0]
+    name = {"construction": "construction_vehicle", "van": "car", "cyclist": "bicycle"}.get(name, name)
+    return name if name in VEHICLE_CLASSES else ""
 
 
 class SceneEntry(BaseModel, frozen=True):
@@ -24,6 +32,7 @@ class SceneEntry(BaseModel, frozen=True):
     held_out: bool  # On a validation or test list: it never feeds training data.
     location: str
     lacks: str = ""  # What it would need before vehicles can be placed in it.
+    map_file: str = ""  # In the dataroot.
 
 
 class Catalogue(BaseModel, frozen=True):
@@ -32,6 +41,7 @@ class Catalogue(BaseModel, frozen=True):
     scenes: tuple[SceneEntry, ...]
     attributes: tuple[str, ...]
     categories: tuple[str, ...] = ()
+    map_digests: dict[str, str] = {}  # By file.
 
     @property
     def has_sequences(self) -> bool:

@@ -6,7 +6,7 @@ A worker maps the files into memory and reads only its own scene's batch.
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,11 @@ import pyarrow as pa
 from boxplace.datasets.catalogue import Catalogue, SceneEntry
 from boxplace.datasets.clouds import Cloud
 from boxplace.datasets.frames import Annotation, Frame, Picture
+from boxplace.datasets.nuscenes.maps import cut_roads
 from boxplace.datasets.road import Road
 from boxplace.datasets.timeline import Reading, Timeline
+from boxplace.errors import BoxplaceError
+from boxplace.files import remembered_digest, staged
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.poses import Pose
@@ -43,14 +46,16 @@ SCHEMAS = {
 }
 
 
-def write_batches(index: Path, table: str, scenes: Iterable[list[dict[str, Any]]]) -> None:
+def write_batches(index: Path, table: str, scenes: Iterable[pa.RecordBatch | list[dict[str, Any]]]) -> None:
     with pa.ipc.new_file(str(index / f"{table}.arrow"), SCHEMAS[table]) as writer:
         for rows in scenes:
-            writer.write_batch(pa.RecordBatch.from_pylist(rows, SCHEMAS[table]))
+            writer.write_batch(pa.RecordBatch.from_pylist(rows, SCHEMAS[table]) if isinstance(rows, list) else rows)
 
 
-def road_file(index: Path, scene_number: int) -> Path:
-    return index / f"road-{scene_number}.npz"
+@lru_cache(maxsize=4)
+def _catalogue(index: Path) -> Catalogue:
+    """Each task brings a new Dataset, and an index never changes."""
+    return Catalogue.model_validate_json((index / "catalogue.json").read_bytes())
 
 
 @dataclass(frozen=True)
@@ -66,17 +71,29 @@ class Dataset:
         """The digest of the tables and maps."""
         return self.index.name
 
-    @cached_property
+    @property
     def catalogue(self) -> Catalogue:
-        return Catalogue.model_validate_json((self.index / "catalogue.json").read_bytes())
+        return _catalogue(self.index)
 
     def batch(self, table: str, scene: SceneEntry) -> pa.RecordBatch:
         return pa.ipc.open_file(pa.memory_map(str(self.index / f"{table}.arrow"))).get_batch(scene.number)
 
     def road(self, scene: SceneEntry) -> Road | None:
         """None for a source without maps."""
-        path = road_file(self.index, scene.number)
-        return Road.load(path) if path.exists() else None
+        own = self.catalogue.scenes[scene.number]
+        self.cut_roads([own])
+        return Road.load(self._road_file(own)) if own.map_file else None
+
+    def cut_roads(self, scenes: Iterable[SceneEntry]) -> None:
+        """A map takes seconds and a gigabyte to read, so all its roads are cut when one is first needed."""
+        for name in sorted({s.map_file for s in scenes if s.map_file and not self._road_file(s).exists()}):
+            path, on_it = self.dataroot / name, [scene for scene in self.catalogue.scenes if scene.map_file == name]
+            if not path.is_file() or remembered_digest([path]) != self.catalogue.map_digests[name]:
+                raise BoxplaceError(f"{path}: is gone or has changed since the dataset was opened")
+            paths_m = [np.asarray(self.batch("sensors", scene)["ego_m"].flatten()).reshape(-1, 3) for scene in on_it]
+            for scene, road in zip(on_it, cut_roads(path, paths_m), strict=True):
+                with staged(self._road_file(scene)) as draft:
+                    road.save(draft)
 
     def frames(self, scene: SceneEntry) -> list[Frame]:
         """In time order."""
@@ -98,6 +115,9 @@ class Dataset:
         batch = self.batch("sweeps", scene)
         files = dict(zip(batch["channel"].to_pylist(), batch["file"].to_pylist(), strict=True))
         return any((self.dataroot / file).is_file() for file in files.values())
+
+    def _road_file(self, scene: SceneEntry) -> Path:
+        return self.index / f"road-{scene.number}.npz"
 
     def _reading(self, row: dict[str, Any]) -> Reading:
         world_from_ego = Pose.from_wxyz(row["ego_wxyz"], row["ego_m"])

@@ -10,7 +10,7 @@ from boxplace.datasets.nuscenes.tables import find_tables
 from boxplace.files import home, refuse_inside, staged
 from boxplace.progress import log
 
-INDEX_FORMAT = 3
+INDEX_FORMAT = 4
 
 
 def locate(dataroot: Path, version: str | None = None) -> tuple[Path, ModuleType]:

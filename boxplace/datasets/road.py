@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -37,10 +37,10 @@ class Road:
         return bool(window.cut(self.drivable, self.window)[window.fill(shape_px)].all())
 
     def save(self, path: Path) -> None:
-        np.savez_compressed(path, corner=[self.window.left, self.window.top], drivable=self.drivable, lanes=self.lanes)
+        np.savez_compressed(path, window=astuple(self.window), bits=np.packbits(self.drivable, 1), lanes=self.lanes)
 
     @classmethod
     def load(cls, path: Path) -> Road:
         with np.load(path) as saved:
-            drivable = saved["drivable"]
-            return cls(Window(*saved["corner"].tolist(), *drivable.shape[::-1]), drivable, saved["lanes"])
+            window = Window(*saved["window"].tolist())
+            return cls(window, np.unpackbits(saved["bits"], 1, window.width).view(bool), saved["lanes"])

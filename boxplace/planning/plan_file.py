@@ -12,8 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from boxplace.datasets.catalogue import Catalogue
-from boxplace.datasets.nuscenes.indexer import vehicle_class
+from boxplace.datasets.catalogue import Catalogue, vehicle_class
 from boxplace.edits.types import ACTIONS, DEFAULT_VARIANT, Slot, Spot
 from boxplace.errors import BoxplaceError, suggest
 from boxplace.progress import log

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxplace.datasets.catalogue import SceneEntry
+from boxplace.datasets.catalogue import SceneEntry, vehicle_class
 from boxplace.datasets.index import Dataset
-from boxplace.datasets.nuscenes.indexer import vehicle_class
 from boxplace.edits.types import Slot
 from boxplace.settings import MAX_SIZE_LWH_M, MIN_SIZE_M
 
@@ -39,9 +38,10 @@ class Fleet:
         for scene in dataset.catalogue.donors_for(edited):
             batch = dataset.batch("annotations", scene)
             firsts = np.unique(batch["instance"].dictionary_encode().indices, return_index=True)[1]
-            for row in batch.take(firsts).to_pylist():
-                if row["vehicle_class"] and plausible_size(row["size_lwh_m"]):
-                    found[row["vehicle_class"]][row["instance"]] = Specimen(row["category"], tuple(row["size_lwh_m"]))
+            rows = batch.select(["vehicle_class", "instance", "category", "size_lwh_m"]).take(firsts).to_pydict()
+            for kind, instance, category, size_lwh_m in zip(*rows.values(), strict=True):
+                if kind and plausible_size(size_lwh_m):
+                    found[kind][instance] = Specimen(category, tuple(size_lwh_m))
         self.counts = {name: len(instances) for name, instances in found.items()}
         for name in dataset.catalogue.categories:  # For a mesh of a class that the tables list, but the data lacks.
             if (kind := vehicle_class(name)) and kind not in self.counts:

@@ -8,6 +8,7 @@ from nuscenes import NuScenes
 from nuscenes.map_expansion.map_api import NuScenesMap
 from nuscenes.utils.geometry_utils import view_points
 
+from boxplace.datasets.nuscenes import columns
 from boxplace.datasets.opening import open_dataset
 from boxplace.errors import BoxplaceError
 from boxplace.planning.site import Site
@@ -110,3 +111,47 @@ def test_a_worker_is_sent_no_tables_and_needs_none_to_read_its_scene(town, town_
     shutil.rmtree(town_copy / "v1.0-town")
     scene = town.catalogue.scenes[1]
     assert len(sent) < 1000 and [frame.token for frame in pickle.loads(sent).frames(scene)] == list(scene.samples)
+
+
+@pytest.mark.parametrize(
+    ("table", "change", "message"),
+    [
+        ("sample_data", {"ego_pose_token": "lost"}, r"ego_pose\.json: has no row with the token 'lost'"),
+        ("sample_data", {"sample_token": "lost"}, r"sample\.json: has no row with the token 'lost'"),
+        ("sample_data", {"width": "wide"}, r"sample_data\.json: unexpected content .*\$\[0\]\.width"),
+        ("sample_annotation", {"attribute_tokens": ["lost"]}, r"attribute\.json: has no row with the token 'lost'"),
+        ("sample_annotation", {"rotation": [0, 0, 0, 0]}, r"sample_annotation\.json: the rotation of .* is all zeros"),
+        ("ego_pose", {"rotation": [0, 0, 0, 0]}, r"ego_pose\.json: the rotation of .* is all zeros"),
+    ],
+)
+def test_a_bad_row_of_a_large_table_is_named(town_copy, edit_table, table, change, message):
+    edit_table(town_copy, table, lambda rows: rows[0].update(change))
+    with pytest.raises(BoxplaceError, match=message):
+        open_dataset(town_copy)
+
+
+def test_the_order_of_ego_poses_does_not_matter_and_the_last_row_of_a_token_counts(town, town_copy, edit_table):
+    edit_table(town_copy, "ego_pose", lambda rows: rows.reverse())
+    edit_table(town_copy, "sample_annotation", lambda rows: rows.append(rows[0] | {"num_lidar_pts": 12345}))
+    changed, scene = open_dataset(town_copy), town.catalogue.scenes[0]
+    assert changed.batch("sensors", scene) == town.batch("sensors", scene)
+    first, *others = town.batch("annotations", scene).to_pylist()
+    assert changed.batch("annotations", scene).to_pylist() == [first | {"lidar_points": 12345}, *others]
+
+
+@pytest.mark.parametrize("name", ["plain", "}, {" * 40])
+def test_a_table_reads_the_same_in_pieces_even_if_its_text_looks_like_rows(tmp_path, monkeypatch, name):
+    rows = [{"token": str(number), "name": name if number > 200 else ""} for number in range(400)]
+    (tmp_path / "rows.json").write_text(json.dumps(rows))
+    monkeypatch.setattr(columns, "_PIECE_BYTES", 640)
+    pieces = list(columns.read_pieces(tmp_path / "rows.json", dict))
+    assert len(pieces) > 5 and [row for piece in pieces for row in piece] == rows
+
+
+def test_no_road_is_cut_from_a_map_that_changed_after_opening(town_copy):
+    path = town_copy / "maps" / "expansion" / "boxplace-town.json"
+    path.write_text(path.read_text() + " ")
+    dataset = open_dataset(town_copy)
+    path.write_text(path.read_text() + " ")
+    with pytest.raises(BoxplaceError, match=r"boxplace-town\.json: is gone or has changed"):
+        dataset.road(dataset.catalogue.scenes[0])

@@ -7,13 +7,12 @@ from typing import Any
 
 from PIL import Image
 
-from boxplace.datasets.catalogue import Catalogue, SceneEntry, is_held_out
+from boxplace.datasets.catalogue import Catalogue, SceneEntry, is_held_out, vehicle_class
 from boxplace.datasets.frames import ATTRIBUTES
 from boxplace.datasets.index import write_batches
 from boxplace.datasets.kitti.files import Label, read_calibration, read_labels, read_list, read_marks, read_plane
-from boxplace.datasets.nuscenes.indexer import vehicle_class
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest, digest_files
+from boxplace.files import digest, remembered_digest
 from boxplace.geometry.poses import Pose
 
 KITTI = "KITTI"  # In place of a version.
@@ -32,7 +31,7 @@ def fingerprint(dataroot: Path, folder: Path) -> str:
     texts = sorted(path for name in ("label_2", "calib", "planes") for path in (folder / name).glob("*.txt"))
     sensors = sorted(path for name in ("image_2", "velodyne") for path in (folder / name).glob("[!.]*"))
     names = [(str(path.relative_to(dataroot)), path.stat().st_size) for path in texts + sensors]
-    return digest(names, [path.name for path in split_lists(folder)], digest_files(texts + split_lists(folder)))
+    return digest(names, [path.name for path in split_lists(folder)], remembered_digest(texts + split_lists(folder)))
 
 
 def split_lists(folder: Path) -> list[Path]:

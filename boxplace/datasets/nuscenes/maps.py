@@ -1,4 +1,4 @@
-"""Cuts each scene's piece out of a nuScenes map, so that no worker ever holds a whole one."""
+"""Cuts each scene's piece out of a nuScenes map, so that a shard needs only its own."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +10,7 @@ import numpy as np
 from PIL import PngImagePlugin
 
 from boxplace.arrays import Floats
+from boxplace.datasets.nuscenes.devkit import devkit_function
 from boxplace.datasets.nuscenes.tables import ByToken, Row, read_json
 from boxplace.datasets.road import METRES_PER_PIXEL, Road, window_around
 from boxplace.errors import BoxplaceError
@@ -59,8 +60,7 @@ def _from_raster(path: Path, ego_paths_m: list[Floats]) -> Iterator[Road]:
 
 
 def _from_expansion(path: Path, ego_paths_m: list[Floats]) -> Iterator[Road]:
-    from nuscenes.map_expansion.arcline_path_utils import discretize_lane  # Slow to import.
-
+    discretize_lane = devkit_function("map_expansion.arcline_path_utils", "discretize_lane")
     expansion = read_json(path, _Expansion)
     nodes, polygons = ByToken(path, expansion.node), ByToken(path, expansion.polygon)
     areas_px = []

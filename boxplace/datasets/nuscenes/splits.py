@@ -3,14 +3,13 @@
 from collections import defaultdict
 from pathlib import Path
 
+from boxplace.datasets.nuscenes.devkit import devkit_function
 from boxplace.datasets.nuscenes.tables import read_json
 
 
 class Splits:
     def __init__(self, tables: Path) -> None:
-        from nuscenes.utils.splits import create_splits_scenes  # Slow to import, and needed once per dataset.
-
-        lists = create_splits_scenes()
+        lists = devkit_function("utils.splits", "create_splits_scenes")()
         # Two scenes of mini_train are in val, so the mini set goes by its own lists, as trainers do.
         prefix, names = ("mini_", ("train", "val")) if "mini" in tables.name else ("", ("train", "val", "test"))
         self._official = {

@@ -121,7 +121,11 @@ class ByToken(dict[str, R]):
         self.path = path
 
     def __missing__(self, token: str) -> R:
-        raise BoxplaceError(f"{self.path}: has no row with the token '{token}', which another table refers to")
+        raise no_such_row(self.path, token)
+
+
+def no_such_row(table: Path, token: str) -> BoxplaceError:
+    return BoxplaceError(f"{table}: has no row with the token '{token}', which another table refers to")
 
 
 def read_json(path: Path, kind: type[T]) -> T:

@@ -47,7 +47,8 @@ SCHEMAS = {
 
 
 def write_batches(index: Path, table: str, scenes: Iterable[pa.RecordBatch | list[dict[str, Any]]]) -> None:
-    with pa.ipc.new_file(str(index / f"{table}.arrow"), SCHEMAS[table]) as writer:
+    options = pa.ipc.IpcWriteOptions(compression="lz4" if table == "sweeps" else None)  # Most of the index's size.
+    with pa.ipc.new_file(str(index / f"{table}.arrow"), SCHEMAS[table], options=options) as writer:
         for rows in scenes:
             writer.write_batch(pa.RecordBatch.from_pylist(rows, SCHEMAS[table]) if isinstance(rows, list) else rows)
 

@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from boxplace.datasets.opening import locate
 from boxplace.edits.types import Shard
 from boxplace.errors import BoxplaceError
 from boxplace.export.exporting import check_destination, export
+from boxplace.imports import quick_imports
 from boxplace.preparing.scene_cache import read_rows
 from boxplace.progress import Progress, clock, log
 from boxplace.report.examples import examples, sheet
@@ -39,6 +41,8 @@ def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
         check_destination(settings.export, settings.dataroot)
     with Workers(settings) as workers:
         job, shards = plan_job(settings, partial(prepare_on, workers))
+        # Or each worker would read a whole map.
+        job.dataset.cut_roads(job.dataset.catalogue.scenes[shard.scene_number] for shard in shards)
         if settings.dry_run:
             _rehearse(job, shards, workers)
             return ""
@@ -65,7 +69,7 @@ def fill_store(job: Job, store: Store, shards: list[Shard], workers: Workers, ru
         return
     started_s = time.monotonic()
     progress = Progress("Augmenting", sum(len(shard.slots) for shard in pending), "edits")
-    workers.map(augment_shard, [{"job": job, "part": shard} for shard in pending], progress)
+    workers.map(augment_shard, [{"job": job, "part": shard} for shard in pending], progress, _load_gate)
     made = sum(len(store.table(shard.key, "edits")) for shard in pending)
     summaries = [store.summary(shard.key) for shard in pending]
     run.metrics(
@@ -79,6 +83,12 @@ def fill_store(job: Job, store: Store, shards: list[Shard], workers: Workers, ru
             "worker_peak_memory_bytes": max(summary.peak_memory_bytes for summary in summaries),
         }
     )
+
+
+def _load_gate() -> None:
+    """It takes seconds, in which this process would only wait for the workers."""
+    with quick_imports():
+        import_module("boxplace.checks.gate")
 
 
 def _account(job: Job, store: Store, run: Run) -> None:

@@ -1,5 +1,6 @@
 """The `boxplace` command. Heavy imports wait until a command needs them."""
 
+import gc
 import logging
 import shlex
 import sys
@@ -220,3 +221,5 @@ def main() -> None:
     except BoxplaceError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
+    finally:
+        gc.freeze()  # Or Python spends a second on its way out, looking for garbage.

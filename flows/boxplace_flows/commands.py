@@ -7,9 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
+from boxplace.imports import quick_imports
 from boxplace.settings import AugmentSettings, Settings, make_settings
 from boxplace_flows.flags import parameters_of
-from boxplace_flows.launching import run_flow
+from boxplace_flows.launching import run_flow, start_server
 from boxplace_flows.signatures import with_parameters
 
 StorePath = Annotated[Path, typer.Argument(help="A store from `boxplace augment`.")]
@@ -30,14 +31,24 @@ def add_flags(command: Callable[..., None], *names: str) -> None:
     with_parameters(command, own + [flag for flag in parameters_of(AugmentSettings) if flag[0] in names])
 
 
+def _worker_imports(settings: Settings, tables: Path) -> list[str]:
+    """The slow ones that this run is sure to need."""
+    if not isinstance(settings, AugmentSettings) or settings.chosen_generator == "render":
+        return []
+    checker = "boxplace.models.eyes" if tables.name.endswith("town") else "transformers.models.dinov2.modeling_dinov2"
+    return [checker] + ["boxplace.generators.diffusion"] * (settings.chosen_generator == "diffusion")
+
+
 def flow_command(app: typer.Typer, name: str, entry: str, kind: type[Settings], summary: str, **fixed: Any) -> None:
     def command(config: Path | None, **values: Any) -> None:
-        from boxplace.datasets.opening import locate
-
         typed = given(values) | fixed
         # The commonest mistakes need not wait for Prefect to start.
-        settings = make_settings(kind, typed, config).model_dump()
-        locate(settings["dataroot"], settings["version"])
-        run_flow(entry, typed | {"config": config})
+        settings = make_settings(kind, typed, config)
+        start_server()
+        with quick_imports():
+            from boxplace.datasets.opening import locate
+
+        tables, _ = locate(**settings.model_dump(include={"dataroot", "version"}))
+        run_flow(entry, typed | {"config": config}, _worker_imports(settings, tables))
 
     app.command(name, help=summary)(with_parameters(command, (p for p in parameters_of(kind) if p[0] not in fixed)))

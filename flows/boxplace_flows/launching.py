@@ -1,34 +1,54 @@
-"""Runs a flow from the command line: on the configured Prefect server, or else on a temporary one."""
+"""Runs a flow from the command line: on the configured Prefect server, or else on a temporary one.
+
+Three processes have seconds of imports before them: this one, the server and the workers' nursery. All start at once.
+"""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 from boxplace.errors import BoxplaceError
+from boxplace.imports import quick_imports
+from boxplace_flows.temporary_server import TemporaryServer
+from boxplace_tasks.nursery import start_nursery
+
+_SERVER_START_S = 120
 
 
-def run_flow(entry: str, values: dict[str, Any]) -> Any:
-    """`entry` is `module.flow`, within this package."""
+@cache
+def start_server() -> TemporaryServer | None:
     # The command prints its own progress and errors.
     os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")
-    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "120")
-    from prefect import get_client
-    from prefect.server.api.server import SubprocessASGIServer
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+    return None if os.environ.get("PREFECT_API_URL") else TemporaryServer()
 
-    from boxplace_tasks.failures import result_of
 
-    module, name = entry.split(".")
+def run_flow(entry: str, values: dict[str, Any], worker_imports: Sequence[str] = ()) -> Any:
+    """`entry` is `module.flow`, within this package. `worker_imports` only spare the workers a wait."""
+    module, name = f"{__package__}.{entry}".rsplit(".", 1)
+    server = start_server()
+    if not values.get("scheduler"):
+        start_nursery(module, *worker_imports)
+    with quick_imports():
+        from prefect import get_client
+        from prefect.settings import PREFECT_API_URL, temporary_settings
+
+        if server and PREFECT_API_URL.value():  # From a profile.
+            server.stop()
+            server = None
+        elif server:
+            server.serve()
+        from boxplace_tasks.failures import result_of
+
+        flow = getattr(import_module(module), name)
     # Without a URL in the settings, each Dask worker would start a temporary server of its own.
-    server = None if PREFECT_API_URL.value() else SubprocessASGIServer()
-    with ThreadPoolExecutor() as pool:  # The server and the imports each take seconds.
-        starting = pool.submit(server.start) if server else None
-        flow = getattr(import_module(f"{__package__}.{module}"), name)
-        if starting:
-            starting.result()
     with temporary_settings({PREFECT_API_URL: server.api_url} if server else {}):
-        with get_client(sync_client=True) as client:
-            if client.api_healthcheck():
-                raise BoxplaceError("no Prefect server answers at PREFECT_API_URL; start it, or unset that setting")
+        with get_client({"timeout": _SERVER_START_S} if server else None, sync_client=True) as client:
+            if fault := client.api_healthcheck():
+                raise BoxplaceError(
+                    f"Prefect's temporary server did not start ({fault!r})"
+                    if server
+                    else "no Prefect server answers at PREFECT_API_URL; start it, or unset that setting"
+                )
         return result_of(flow(**values, return_state=True))

@@ -27,6 +27,7 @@ def prepare_nuscenes(values: dict[str, Any], config: Path | None) -> None:
     settings = make_settings(PrepareSettings, with_dataset(values, config), config)
     dataset = open_dataset(settings.dataroot, settings.version)
     scenes = dataset.catalogue.select(settings.split, settings.scenes)
+    dataset.cut_roads(scenes)
     with Workers(settings) as workers:
         donors = dataset.catalogue.donors_for(scenes, settings.bank_scenes)
         prepare_on(workers, cut_donors, dataset, donors, "donors")

@@ -31,6 +31,7 @@ def build_robustness_suite(values: dict[str, Any], config: Path | None) -> str:
     settings = make_settings(SuiteSettings, with_output(with_dataset(values, config), config, "dir"), config)
     with Workers(settings) as workers:
         build = start_suite(settings, partial(prepare_on, workers))
+        build.job.dataset.cut_roads(build.job.dataset.catalogue.scenes[s.scene_number] for s in build.searches)
         with tracked("suite", settings) as run:
             _scout(build, workers)
             shards = build.shards()

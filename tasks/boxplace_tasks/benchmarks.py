@@ -9,9 +9,8 @@ from boxplace.datasets.catalogue import SceneEntry
 from boxplace.progress import Progress
 from boxplace.settings import TrainSettings
 from boxplace.training.processes import train
-from boxplace_tasks.cluster import Workers, reporter
+from boxplace_tasks.cluster import Workers, reporter, step
 from boxplace_tasks.failures import failing_plainly
-from boxplace_tasks.steps import step
 from boxplace_tasks.tracking import tracked
 
 

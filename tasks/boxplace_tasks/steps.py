@@ -1,19 +1,13 @@
 """The tasks that run on Dask workers."""
 
-from prefect import task
-from prefect.cache_policies import NO_CACHE
-
 from boxplace.augmenting import rehearsal, shard
 from boxplace.augmenting.job import Job
 from boxplace.datasets.index import Dataset
 from boxplace.edits.types import Shard
 from boxplace.preparing.scene_cache import ScenePart, SceneStep
 from boxplace.suites.scouting import Search, scout
-from boxplace_tasks.cluster import reporter
+from boxplace_tasks.cluster import reporter, step
 from boxplace_tasks.failures import failing_plainly
-
-# The library caches by content and resumes by itself; Prefect's own cache would go stale beside it.
-step = task(cache_policy=NO_CACHE, persist_result=False)
 
 
 @step

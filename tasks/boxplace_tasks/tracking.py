@@ -6,29 +6,34 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
-from mlflow.exceptions import MlflowException
 from PIL import Image
 
 from boxplace.arrays import Pixels
 from boxplace.errors import BoxplaceError
 from boxplace.files import home
+from boxplace.imports import quick_imports
 from boxplace.settings import Settings
+
+if TYPE_CHECKING:  # Each worker imports the flow's modules, and has no use for MLflow.
+    from mlflow import MlflowClient
 
 EXPERIMENT = "boxplace"
 
 
 class Run:
-    def __init__(self, client: MlflowClient, run_id: str) -> None:
+    def __init__(self, client: "MlflowClient", run_id: str) -> None:
         self.client, self.id = client, run_id
 
     def parameters(self, values: dict[str, Any]) -> None:
+        from mlflow.entities import Param
+
         self.client.log_batch(self.id, params=[Param(name, str(value)) for name, value in values.items()])
 
     def metrics(self, values: dict[str, float], step: int = 0) -> None:
+        from mlflow.entities import Metric
+
         now_ms = time.time_ns() // 10**6
         metrics = [Metric(re.sub(r"[^\w/]+", "_", name), value, now_ms, step) for name, value in values.items()]
         self.client.log_batch(self.id, metrics=metrics)
@@ -56,6 +61,10 @@ def tracking_uri() -> str:
 
 @contextmanager
 def tracked(name: str, settings: Settings) -> Iterator[Run]:
+    with quick_imports():
+        from mlflow import MlflowClient
+        from mlflow.exceptions import MlflowException
+
     artifacts = None if os.environ.get("MLFLOW_TRACKING_URI") else (home() / "mlflow-artifacts").as_uri()
     try:
         client = MlflowClient(tracking_uri())

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
@@ -15,15 +15,10 @@ import pyarrow.compute as pc
 from boxplace.arrays import Ints
 from boxplace.datasets.nuscenes import tables as t
 
-_PIECE_BYTES = 1 << 20  # Its rows stay in the processor's cache.
+_PIECE_BYTES = 1 << 18  # Its rows stay in the processor's cache.
 _BETWEEN_ROWS = re.compile(rb"\}\s*(,)\s*\{")
-_TYPES = {
-    str: pa.large_string(),
-    float: pa.float64(),
-    int: pa.int32(),
-    bool: pa.bool_(),
-    list[str]: pa.list_(pa.string()),
-}
+_TEXTS = {str: pa.large_string(), list[str]: pa.list_(pa.string())}
+_NUMBERS = {float: np.float64, int: np.int64, bool: np.bool_}
 
 
 class Columns:
@@ -32,13 +27,14 @@ class Columns:
     def __init__(self, folder: Path, name: str, row: type[t.Row]) -> None:
         self.path = folder / f"{name}.json"
         fields = msgspec.structs.fields(row)
-        pieces = [[_column(rows, field.name, field.type) for field in fields] for rows in read_pieces(self.path, row)]
-        self._columns = {
-            field.name: pa.concat_arrays([piece.pop(0) for piece in pieces])  # Frees each piece as it goes.
-            for field in fields
-        }
-        tokens = self["token"].dictionary_encode()
-        if len(tokens.dictionary) < len(tokens):
+        pieces, hashes = {field.name: list[pa.Array]() for field in fields}, []
+        for rows in read_pieces(self.path, row):
+            hashes.append(np.fromiter(map(hash, map(attrgetter("token"), rows)), np.int64, len(rows)))
+            for field in fields:
+                pieces[field.name].append(_column(rows, field.name, field.type))
+        self._columns = {field.name: pa.concat_arrays(pieces.pop(field.name)) for field in fields}
+        if not np.diff(np.sort(np.concatenate(hashes))).all():  # Far quicker than comparing the tokens.
+            tokens = self["token"].dictionary_encode()
             last = np.zeros(len(tokens.dictionary), int)
             np.maximum.at(last, tokens.indices.to_numpy(), np.arange(len(tokens)))
             self.keep(last)
@@ -86,8 +82,10 @@ def read_pieces(path: Path, row: type[t.T]) -> Iterator[list[t.T]]:
 
 def _column(rows: Sequence[t.Row], field: str, kind: Any) -> pa.Array:
     values = map(attrgetter(field), rows)
-    if get_origin(kind) is not tuple:
-        return pa.array(list(values), _TYPES[kind], from_pandas=False)
+    if kind in _TEXTS:
+        return pa.array(list(values), _TEXTS[kind])
+    if kind in _NUMBERS:
+        return pa.array(np.fromiter(values, _NUMBERS[kind], len(rows)))
     length = len(get_args(kind))
     return pa.FixedSizeListArray.from_arrays(
         np.fromiter(chain.from_iterable(values), float, length * len(rows)), length

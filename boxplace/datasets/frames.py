@@ -24,6 +24,7 @@ ATTRIBUTES = ("vehicle.moving", "vehicle.stopped", "vehicle.parked", "cycle.with
 VISIBILITY_NAMES = ("v0-40", "v40-60", "v60-80", "v80-100")
 VISIBILITY_BOUNDS = (0.0, 0.4, 0.6, 0.8, 1.0)
 _PREVIEW_FOCAL_PX = 310
+_MOST_DIFFUSE = 100  # On Velodyne's scale of intensities, which goes up to 255.
 
 
 def visibility_level(visible_share: float) -> int:
@@ -166,6 +167,13 @@ class Frame:
         for annotation in self.annotations:
             loose[annotation.box.grown(0.2, above_m=0.2).rows_inside(self.points_m)] = False
         return np.asarray(self.points_m[loose])
+
+    @cached_property
+    def shiny_points_m(self) -> Floats:
+        """Returns from retroreflectors, such as signs."""
+        if self.depth_from:
+            return self.depth_from.shiny_points_m
+        return self.points_m[self.sweep.read_returns()[:, 3] > _MOST_DIFFUSE] if self.sweep else self.points_m
 
     @cached_property
     def fault(self) -> str | None:

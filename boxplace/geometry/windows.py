@@ -76,8 +76,13 @@ class Window:
         return mask.astype(bool)
 
 
+def distances_px(mask: Mask) -> Floats:
+    """From each pixel to the nearest one of the mask."""
+    return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)
+
+
 def dilated(mask: Mask, radius_px: float) -> Mask:
-    return np.asarray(cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3) <= radius_px)
+    return distances_px(mask) <= radius_px
 
 
 def largest_part(mask: Mask) -> Mask:

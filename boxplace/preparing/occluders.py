@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ from boxplace.datasets.frames import Annotation, Frame
 from boxplace.edits.types import Declined, Edit
 from boxplace.edits.views import KERB_M, View, returns_in_front
 from boxplace.geometry.boxes import Box
-from boxplace.geometry.windows import Window, dilated
+from boxplace.geometry.windows import Window, dilated, distances_px
 from boxplace.meshes.standins import likely_silhouette
 from boxplace.models.prompts import Prompt
 from boxplace.preparing.masks import PictureMasks
@@ -23,13 +24,32 @@ MAX_SPILL_SHARE = 0.3  # Of its mask, far from any return.
 # Half the steps between a 32-ring lidar's returns, across and down.
 _SPOT_RAD = np.radians([0.2, 0.7])
 _MISALIGNED_RAD, _REACH_RAD = math.radians(0.3), math.radians(0.8)
+_FOOT_RAD = np.array([2 * _SPOT_RAD[0], _MISALIGNED_RAD])
 # The lidar sits above the cameras, so a few of an object's returns fall beside it in the picture.
 _STRAY_RETURNS, _STRAY_SHARE = 3, 0.25
 _CELL_M = 0.3
 _CONTEXT_M = 1.2
 _BESIDE_M = 0.25
 _FOOT_M = 1.0  # What has returns this low stands on the ground.
+_RING_M = 0.15  # Returns nearer in height are taken for one ring.
+_SIGN_M = 0.7  # How far a sign and its glare reach from the post.
 _POINTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class _Thing:
+    """Its returns in a crop of the picture."""
+
+    crop: Window
+    spots: tuple[Ints, Ints]  # Rows and columns.
+    is_foot: Mask
+    # A sign is so bright that rays which pass it return too. In the picture, that glare lies on the background.
+    is_sign: bool
+
+    def spread(self, reach_px: Floats, chosen: Mask | slice = np.s_[:]) -> Mask:
+        marks = np.zeros((self.crop.height, self.crop.width), np.uint8)
+        marks[self.spots[0][chosen], self.spots[1][chosen]] = 1
+        return np.asarray(cv2.dilate(marks, np.ones(2 * np.ceil(reach_px[::-1]).astype(int) + 1, np.uint8)) > 0)
 
 
 def hidden_by(masks: PictureMasks, box: Box, view: View, is_strict: bool = True) -> Mask:
@@ -52,15 +72,13 @@ def hidden_by(masks: PictureMasks, box: Box, view: View, is_strict: bool = True)
         shown, (rows, columns) = view.camera.pixels_in(points_m, crop.grown(rim_px))
         spots = (rows - rim_px).clip(0, crop.height - 1), (columns - rim_px).clip(0, crop.width - 1)
         if len(shown):
-            mask, is_low = (
-                _outlined(masks, crop, spots, wanted, is_strict),
-                points_m[shown, 2] < box.bottom_m[2] + _FOOT_M,
-            )
+            thing = _Thing(crop, spots, _are_feet(points_m[shown], box), _is_sign(points_m[shown], masks.frame))
+            mask = _outlined(masks, thing, wanted, is_strict)
             found += bool((mask & wanted).any())
             if found > MAX_THINGS and is_strict:
                 raise Declined("behind too many things that have no label")
-            # Below its lowest returns a mask fades into the road.
-            feet = mask & _spread((spots[0][is_low], spots[1][is_low]), crop, 2 * _SPOT_RAD * focal_px)
+            # Below its lowest returns a mask fades into the road. What is higher, such as a sign, may overhang.
+            feet = mask & thing.spread(_FOOT_RAD * focal_px, thing.is_foot)
             hidden[crop.slices()] |= mask | np.logical_or.accumulate(feet)
     return hidden
 
@@ -92,10 +110,18 @@ def missed_occluders(
     return missed
 
 
-def _spread(spots: tuple[Ints, Ints], crop: Window, reach_px: Floats) -> Mask:
-    marks = np.zeros((crop.height, crop.width), np.uint8)
-    marks[spots] = 1
-    return np.asarray(cv2.dilate(marks, np.ones(2 * np.ceil(reach_px[::-1]).astype(int) + 1, np.uint8)) > 0)
+def _are_feet(points_m: Floats, box: Box) -> Mask:
+    """Which of a thing's returns are near the ground, with no lower ring under them."""
+    is_foot = points_m[:, 2] < box.bottom_m[2] + _FOOT_M
+    low_m = points_m[is_foot]
+    beside = cKDTree(low_m[:, :2]).query_ball_point(low_m[:, :2], _SIGN_M)
+    is_foot[is_foot] = low_m[:, 2] < np.array([low_m[rows, 2].min() for rows in beside]) + _RING_M
+    return np.asarray(is_foot)
+
+
+def _is_sign(points_m: Floats, frame: Frame) -> bool:
+    from_shine_m = cKDTree(frame.shiny_points_m[:, :2]).query(points_m[:, :2])[0]
+    return bool((from_shine_m < _SIGN_M).mean() >= MIN_FOUND_SHARE)
 
 
 def _things_m(frame: Frame, box: Box, view: View) -> Iterator[Floats]:
@@ -128,29 +154,39 @@ def _things_m(frame: Frame, box: Box, view: View) -> Iterator[Floats]:
         yield loose_m[rows[things == thing]]
 
 
-def _outlined(masks: PictureMasks, crop: Window, spots: tuple[Ints, Ints], wanted: Mask, is_strict: bool) -> Mask:
-    """`spots` are the rows and columns of a thing's returns, and `wanted` is where the box still shows."""
-    focal_px = masks.picture.camera.intrinsic[0, 0]
-    expected = _spread(spots, crop, _SPOT_RAD * focal_px)
-    reach = dilated(expected, _REACH_RAD * focal_px)
+def _outlined(masks: PictureMasks, thing: _Thing, wanted: Mask, is_strict: bool) -> Mask:
+    """`wanted` is where the box still shows."""
+    spots, focal_px = thing.spots, masks.picture.camera.intrinsic[0, 0]
+    expected = thing.spread(_SPOT_RAD * focal_px)
+    # The rays can miss a sign's post for several rings.
+    post = np.logical_or.accumulate(thing.spread(_SPOT_RAD * focal_px, thing.is_foot & thing.is_sign)[::-1])[::-1]
+    post &= np.logical_or.accumulate(expected)
+    reach = dilated(expected | post, _REACH_RAD * focal_px)
     if not (reach & wanted).any():
         return np.zeros_like(reach)
-    mask = _segmented(masks, crop, spots, expected)
-    near = dilated(wanted, _REACH_RAD * focal_px)[spots]
-    is_found = not near.any() or dilated(mask, _MISALIGNED_RAD * focal_px)[spots][near].mean() >= MIN_FOUND_SHARE
+    mask, is_glare = _segmented(masks, thing, expected), thing.is_sign & ~thing.is_foot
+    near, off_px = dilated(wanted, _REACH_RAD * focal_px)[spots], distances_px(mask)[spots]
+    is_on = off_px <= np.where(is_glare, _REACH_RAD, _MISALIGNED_RAD) * focal_px
+    # With no points to go by, the segmenter can take a post for all of its sign.
+    judged = [near, np.ones_like(near)] if thing.is_sign else [near]
+    is_found = not near.any() or all(is_on[some].mean() >= MIN_FOUND_SHARE for some in judged)
     if is_found and (mask & wanted & ~reach).sum() <= MAX_SPILL_SHARE * (mask & wanted).sum():
         if masks.are_exact:
             return np.asarray(mask & reach)
         # Where a thing is as grey as the road, its mask frays. Between its returns it is there all the same.
         closing = np.ones(2 * np.ceil(_SPOT_RAD[::-1] * focal_px).astype(int) + 1, np.uint8)
-        mask[spots] |= dilated(mask, _MISALIGNED_RAD * focal_px)[spots]
+        mask[spots[0][is_on & ~is_glare], spots[1][is_on & ~is_glare]] = True
         return dilated(cv2.morphologyEx((mask & reach).astype(np.uint8), cv2.MORPH_CLOSE, closing) > 0, 1)
     if is_strict:
         raise Declined("behind something that has no label, and no clear outline")
-    return np.asarray(expected)
+    # What the segmenter found of a sign is better than its glare, unless it found too little.
+    if thing.is_sign and is_on[is_glare].sum() > is_glare.sum() / 2:
+        return np.asarray(post | (mask & reach))
+    return np.asarray(expected | post)
 
 
-def _segmented(masks: PictureMasks, crop: Window, spots: tuple[Ints, Ints], expected: Mask) -> Mask:
+def _segmented(masks: PictureMasks, thing: _Thing, expected: Mask) -> Mask:
+    crop, spots = thing.crop, thing.spots
     if masks.exact is not None:
         numbers = crop.cut(masks.exact)
         found, counts = np.unique(numbers[spots], return_counts=True)
@@ -161,6 +197,6 @@ def _segmented(masks: PictureMasks, crop: Window, spots: tuple[Ints, Ints], expe
     own &= masks.picture.camera.window
     pixels = np.column_stack(spots[::-1]) + np.array([crop.left - own.left, crop.top - own.top])
     pixels = pixels[np.argsort(pixels[:, int(tight.height > tight.width)], kind="stable")]
-    chosen = pixels[np.unique(np.arange(1, _POINTS + 1) * len(pixels) // (_POINTS + 1))]
+    chosen = pixels[[] if thing.is_sign else np.unique(np.arange(1, _POINTS + 1) * len(pixels) // (_POINTS + 1))]
     prompt = Prompt(own.cut(expected, crop), np.column_stack([chosen, np.ones(len(chosen))]))
     return crop.cut(masks.segmented(own, prompt, pixels.tolist()) > 0, own)

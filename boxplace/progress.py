@@ -3,9 +3,12 @@
 import logging
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
-from typing import TypeVar
+from typing import Literal, Self, TypeVar
 
 log = logging.getLogger("boxplace")
 INTERVAL_S = 10.0
@@ -44,14 +47,61 @@ class Progress:
             self.advance()
 
 
+# What a shard's time goes to. The checker is the verifier's feature network.
+Part = Literal[
+    "generator",
+    "segmenter",
+    "checker",
+    "reading",
+    "planning",
+    "casting",
+    "occlusion",
+    "compositing",
+    "checks",
+    "lidar",
+    "labels",
+    "store",
+    "other",
+]
+
+
 class Stopwatch:
-    """Adds up the time spent in its `with` blocks."""
+    """Adds up the time spent in its `with` blocks, by the innermost `timed` part that this thread was in."""
 
     def __init__(self) -> None:
-        self.elapsed_s = 0.0
+        self.parts_s: dict[str, float] = defaultdict(float)
+        self._part: Part = "other"
 
-    def __enter__(self) -> None:
-        self._started_s = time.monotonic()
+    @property
+    def elapsed_s(self) -> float:
+        return sum(self.parts_s.values())
+
+    def turn_to(self, part: Part) -> Part:
+        """Gives the part that it was on."""
+        before, now_s = self._part, time.perf_counter()
+        self.parts_s[before] += now_s - self._since_s
+        self._part, self._since_s = part, now_s
+        return before
+
+    def __enter__(self) -> Self:
+        self._since_s, self._token = time.perf_counter(), _running.set(self)
+        return self
 
     def __exit__(self, *_: object) -> None:
-        self.elapsed_s += time.monotonic() - self._started_s
+        self.turn_to("other")
+        _running.reset(self._token)
+
+
+_running: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)
+
+
+@contextmanager
+def timed(part: Part) -> Iterator[None]:
+    """A block or a decorator. It does nothing unless a stopwatch runs."""
+    watch = _running.get()
+    before = watch.turn_to(part) if watch else part
+    try:
+        yield
+    finally:
+        if watch:
+            watch.turn_to(before)

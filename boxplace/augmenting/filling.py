@@ -12,6 +12,7 @@ from boxplace.edits.types import Declined, Edit, Slot, Spot, Track
 from boxplace.edits.views import is_behind
 from boxplace.files import seeded
 from boxplace.planning.planner import Planner
+from boxplace.progress import timed
 from boxplace.store.tables import Row
 
 MAX_PAINTINGS = 16  # Per slot. Drawing is cheap; painting is not.
@@ -58,6 +59,7 @@ class Filler:
         """One row per slot and reason, with the last spot that it applied to."""
         return [row | {"gave_up": row["edit_id"] in self.given_up} for row in self._rejects.values()]
 
+    @timed("planning")
     def _draw(self, slot: Slot) -> Track | None:
         settings, name = self.planner.settings, slot.edit_id
         attempts = min(settings.attempts, MAX_ROW_ATTEMPTS) if slot.spot else settings.attempts
@@ -75,9 +77,10 @@ class Filler:
                 spot = self._spots[name] = self.planner.draw_spot(slot, rng)
                 draft = self.planner.propose(self.planner.with_speed(slot, spot, rng), spot, rng)
                 placed = list(dict.fromkeys([*self.planner.anchors, *self.planner.placed[spot.sample]]))
-                edit = self.studio.generator.cast(draft, placed, partial(self.planner.refit, draft, spot))
+                with timed("casting"):
+                    edit = self.studio.generator.cast(draft, placed, partial(self.planner.refit, draft, spot))
                 self.planner.approve(edit)
-                track = self.planner.track(edit, self.studio.generator.follow)
+                track = self.planner.track(edit, timed("casting")(self.studio.generator.follow))
             except Declined as declined:
                 self._reject(slot, str(declined))
             else:

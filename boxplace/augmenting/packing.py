@@ -14,10 +14,12 @@ from boxplace.edits.types import Edit, Slot
 from boxplace.erasing.eraser import Erasure
 from boxplace.geometry.boxes import Box
 from boxplace.labels.relabel import after_edits, new_annotation, new_instance, recounted, revealed_shares
+from boxplace.progress import timed
 from boxplace.store.shard import ShardBuilder, ShardData
 from boxplace.store.tables import Row, annotation_row
 
 
+@timed("labels")
 def pack(
     job: Job, source: Timeline, cleared: Timeline, erasures: Sequence[Erasure], studio: Studio, rejects: list[Row]
 ) -> ShardData:

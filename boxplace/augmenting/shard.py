@@ -2,7 +2,6 @@
 
 import resource
 import sys
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,6 +19,7 @@ from boxplace.generators.choice import GENERATORS
 from boxplace.labels.habits import open_habits
 from boxplace.labels.sensing import Sensing
 from boxplace.planning.planner import Planner
+from boxplace.progress import Stopwatch
 from boxplace.store.shard import ShardData, ShardSummary
 from boxplace.store.store import Store
 from boxplace.store.tables import Row
@@ -95,16 +95,18 @@ def _reject(slot: Slot, declined: Declined) -> Row:
 
 
 def fill_shard(job: Job, shard: Shard, advance: Advance = lambda _: None) -> ShardData:
-    started_s, stage = time.monotonic(), set_stage(job, shard)
-    inserts, studio = [slot for slot in shard.slots if not slot.target], stage.filler.studio
-    advance(len(shard.slots) - len(inserts))
-    stage.filler.fill(inserts, advance)
-    data = pack(job, stage.source, stage.cleared, stage.erasures, studio, stage.failed + stage.filler.rejects())
+    with Stopwatch() as watch:
+        stage = set_stage(job, shard)
+        inserts, studio = [slot for slot in shard.slots if not slot.target], stage.filler.studio
+        advance(len(shard.slots) - len(inserts))
+        stage.filler.fill(inserts, advance)
+        data = pack(job, stage.source, stage.cleared, stage.erasures, studio, stage.failed + stage.filler.rejects())
     summary = ShardSummary(
         bad_frames=list(stage.filler.planner.bad_frames.values()),
-        working_s=time.monotonic() - started_s,
-        segmenting_s=studio.segmenting.elapsed_s,
-        scanning_s=studio.sensing.scanning.elapsed_s,
+        working_s=watch.elapsed_s,
+        segmenting_s=watch.parts_s["segmenter"],
+        scanning_s=watch.parts_s["lidar"],
+        parts_s=watch.parts_s,
         lidar_sweeps=studio.sensing.sweeps,
         peak_memory_bytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         * (1 if sys.platform == "darwin" else 1024),

@@ -17,7 +17,7 @@ from boxplace.geometry.windows import Window
 from boxplace.labels.sensing import Sensing
 from boxplace.preparing.masks import PictureMasks
 from boxplace.preparing.occluders import check_thin_things, hidden_by
-from boxplace.progress import Stopwatch
+from boxplace.progress import timed
 
 MAX_DOUBTFUL_SHARE = 0.15  # Of a track's other frames: the checks err on some, and all show one look.
 _FAINT = 0.004  # A shadow that takes less than one level.
@@ -27,9 +27,9 @@ class Studio:
     def __init__(self, generator: Generator, verifier: Verifier, sensing: Sensing) -> None:
         self.generator, self.verifier, self.sensing = generator, verifier, sensing
         self.kept: dict[str, list[Painted]] = defaultdict(list)  # By frame, in the order of painting.
-        self.segmenting = Stopwatch()
         self._masks = lru_cache(maxsize=2 * generator.batch + 2)(self._open)
 
+    @timed("compositing")
     def paint(self, tracks: Sequence[Track]) -> list[str | None]:
         """Keeps each track whole, over all its cameras and frames, or gives the reason why not."""
         reasons: dict[Edit, str | None] = {}
@@ -39,7 +39,7 @@ class Studio:
                 requests += self._requests(anchor)
             except Declined as declined:
                 reasons[anchor] = str(declined)
-        done = list(zip(requests, self.generator.paint(requests) if requests else (), strict=True))
+        done = list(zip(requests, self._layers(requests), strict=True))
         for track in (track for track in tracks if track[0] not in reasons):
             try:
                 self._keep(track, [pair for pair in done if pair[0].edit is track[0]])
@@ -47,9 +47,14 @@ class Studio:
                 reasons[track[0]] = str(declined)
         return [reasons.get(track[0]) for track in tracks]
 
-    def _open(self, frame: Frame, channel: str) -> PictureMasks:
-        return PictureMasks(frame, frame.picture(channel), self.segmenting)
+    @timed("generator")
+    def _layers(self, requests: Sequence[PaintRequest]) -> list[Layer]:
+        return self.generator.paint(requests) if requests else []
 
+    def _open(self, frame: Frame, channel: str) -> PictureMasks:
+        return PictureMasks(frame, frame.picture(channel))
+
+    @timed("occlusion")
     def _requests(self, edit: Edit) -> list[PaintRequest]:
         requests = []
         for view in edit.views:
@@ -98,7 +103,7 @@ class Studio:
         for edit in track[1:]:
             requests = self._requests(edit)
             try:
-                paintings.append(self._composed(edit, requests, self.generator.paint(requests) if requests else ()))
+                paintings.append(self._composed(edit, requests, self._layers(requests)))
             except Declined as declined:
                 raise Declined(f"along its track: {declined}") from None
             try:

@@ -17,6 +17,7 @@ from boxplace.geometry.cameras import Camera
 from boxplace.geometry.windows import dilated
 from boxplace.meshes.standins import likely_silhouette
 from boxplace.preparing.occluders import missed_occluders
+from boxplace.progress import timed
 
 CHANGED_LEVELS = 12
 MIN_CHANGED_SHARE = 0.25
@@ -33,6 +34,7 @@ class Verifier:
     checker: PoseChecker | None  # None only where the generator cannot get the pose wrong.
     min_visible_share: float
 
+    @timed("checks")
     def check_shown(self, painted: Painted, requests: Sequence[PaintRequest]) -> None:
         """Enough of it shows, and what is nearer stays in front."""
         if painted.edit.is_anchor and painted.visible_share < self.min_visible_share:
@@ -43,6 +45,7 @@ class Verifier:
             if missed_occluders(painted.edit.frame, request.view, patch.window, patch.silhouette, patch.visible):
                 raise Declined("the mask of an object in front misses its lidar points")
 
+    @timed("checks")
     def check_painting(self, painted: Painted, requests: Sequence[PaintRequest]) -> None:
         """A vehicle is there, it fills its box and faces its way, and all else is intact."""
         edit = painted.edit

@@ -11,6 +11,7 @@ import numpy as np
 from boxplace.arrays import Floats, Ints, Mask
 from boxplace.errors import BadFrameError
 from boxplace.geometry.poses import Pose
+from boxplace.progress import timed
 
 LIDAR_FIELDS = ("x", "y", "z", "intensity", "ring")  # KITTI has the first four.
 RADAR_ROW = np.dtype(
@@ -116,6 +117,7 @@ def with_motion(rows: Floats, own_m_s: Floats, ego_m_s: Floats) -> Floats:
     return rows
 
 
+@timed("reading")
 def read_cloud(path: Path, fields: int) -> Floats:
     kind = "radar" if fields == len(RADAR_FIELDS) else "lidar"
     try:

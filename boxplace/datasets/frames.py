@@ -19,6 +19,7 @@ from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.poses import Pose
 from boxplace.geometry.windows import Window
+from boxplace.progress import timed
 
 ATTRIBUTES = ("vehicle.moving", "vehicle.stopped", "vehicle.parked", "cycle.with_rider", "cycle.without_rider")
 VISIBILITY_NAMES = ("v0-40", "v40-60", "v60-80", "v80-100")
@@ -102,6 +103,7 @@ class Picture:
         depth_cm = self._truth(exact_depth_file(self.file), "depth")
         return None if depth_cm is None else depth_cm / np.float32(100)
 
+    @timed("reading")
     def _truth(self, file: str, what: str) -> Ints | None:
         path = self.dataroot / file
         try:
@@ -112,7 +114,7 @@ class Picture:
     @contextmanager
     def _opened(self) -> Iterator[Image.Image]:
         try:
-            with Image.open(self.path) as image:
+            with timed("reading"), Image.open(self.path) as image:
                 if image.size != (size := (self.camera.width_px, self.camera.height_px)):
                     raise BadFrameError(f"{self.path}: its size is {image.size}, but the tables say {size}")
                 yield image

@@ -16,7 +16,7 @@ from boxplace.labels.radar import radar_change
 from boxplace.labels.rays import Rays
 from boxplace.labels.relabel import after_edits
 from boxplace.meshes.surfaces import Surface
-from boxplace.progress import Stopwatch
+from boxplace.progress import timed
 
 MAX_BLANK_SHARE = 0.05  # Of a track's key frames in range, with no return: evaluations drop such a box.
 
@@ -26,8 +26,9 @@ class Sensing:
         self.timeline, self._habits = timeline, habits
         self._surfaces: dict[str, Surface] = {}  # By edit.
         self._rays: dict[Frame, Rays] = {}  # Of key frames.
-        self.scanning, self.sweeps = Stopwatch(), 0
+        self.sweeps = 0
 
+    @timed("lidar")
     def admit(self, track: Sequence[tuple[Painted, Sequence[Painted]]]) -> None:
         """Each of a new vehicle's paintings, the anchor's first, comes with its frame's others. Raises Declined."""
         slot = track[0][0].edit.slot
@@ -54,8 +55,7 @@ class Sensing:
         vehicles = [(p.edit, p.visible_share if p.patches else 1.0) for p in paintings]
         clouds = [radar.changed(radar_change(radar, vehicles, ego_m_s, self._habits)) for radar in frame.radars]
         if frame.sweep:
-            self._rays.pop(frame, None)  # So that the time counts all of the work.
-            with self.scanning:
+            with timed("lidar"):
                 clouds.insert(0, frame.sweep.changed(self._lidar(frame, paintings)))
             self._rays.pop(frame, None)
             self.sweeps += 1

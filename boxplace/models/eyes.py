@@ -13,6 +13,7 @@ from torch import nn
 from boxplace.arrays import Floats, Pixels
 from boxplace.errors import BoxplaceError
 from boxplace.models.device import best_device, fast_precision
+from boxplace.progress import timed
 
 ENCODER = "facebook/dinov2-small"
 TOWN_EYES = Path(__file__).with_name("town_eyes.safetensors")
@@ -62,6 +63,7 @@ def feature_network(for_town: bool) -> Any:
     return network.eval().to(best_device())
 
 
+@timed("checker")
 @torch.inference_mode()
 def features(crop: Pixels, for_town: bool) -> Floats:
     """One row per cell of the grid. The town has a small shipped network, so that it needs no download."""

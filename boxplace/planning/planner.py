@@ -24,6 +24,7 @@ from boxplace.planning.site import Site
 from boxplace.planning.sizes import Fleet
 from boxplace.planning.tracks import TRACK_RANGE_M, Targets, Tracker
 from boxplace.planning.traffic import Traffic
+from boxplace.progress import timed
 from boxplace.settings import TWO_WHEELERS, AugmentSettings
 
 _MIN_SWEEP_SHARE = 0.6
@@ -56,6 +57,7 @@ class Planner:
         self._tracker = Tracker(timeline, self.sites, self.placed, targets)
         self.bad_frames: dict[str, str] = {}  # By sample: why it is skipped.
 
+    @timed("planning")
     def screen(self, slots: Sequence[Slot]) -> None:
         """Finds the frames that these slots could use, but that are unreadable or have no road."""
         spans_m = [slot.range_m for slot in slots if slot.range_m]
@@ -134,6 +136,7 @@ class Planner:
         near_m = [place_m for place_m in places_m if slot.is_in_place or np.hypot(*place_m[:2]) < TRACK_RANGE_M - 2]
         return replace(edit, viewpoints_m=np.reshape(near_m, (-1, 3)))
 
+    @timed("planning")
     def refit(self, edit: Edit, spot: Spot, size_lwh_m: Floats, turn_rad: float) -> Edit:
         turned = replace(spot, yaw_deg=spot.yaw_deg + math.degrees(turn_rad))
         return self._stand(edit.slot, turned, size_lwh_m, edit.category, edit.seed)

@@ -17,7 +17,7 @@ from boxplace.files import digest, digest_files, home, staged
 from boxplace.geometry.windows import Window
 from boxplace.meshes.standins import likely_silhouette
 from boxplace.models.prompts import Prompt, sam_source
-from boxplace.progress import Stopwatch
+from boxplace.progress import timed
 
 if TYPE_CHECKING:
     from boxplace.models.segmenter import Segmenter
@@ -37,6 +37,7 @@ def _segmenter() -> "Segmenter":
     return Segmenter()
 
 
+@timed("segmenter")
 def segment(crop: Pixels, prompt: Prompt) -> Floats:
     """The logit of each pixel."""
     with _ONE_AT_A_TIME:
@@ -55,9 +56,8 @@ def _trimmed(mask: Mask) -> Mask:
 class PictureMasks:
     """Masks are made on first use. Objects go by their place among the frame's annotations."""
 
-    def __init__(self, frame: Frame, picture: Picture, segmenting: Stopwatch | None = None) -> None:
+    def __init__(self, frame: Frame, picture: Picture) -> None:
         self.frame, self.picture = frame, picture
-        self.segmenting = segmenting or Stopwatch()
         self.sightlines = Sightlines(
             picture.channel, picture.camera, [annotation.box for annotation in frame.annotations]
         )
@@ -97,6 +97,7 @@ class PictureMasks:
         return self.picture.read()
 
     @cached_property
+    @timed("reading")
     def _digest(self) -> str:
         overlays = (str(zlib.crc32(pixels.tobytes())) for _, pixels in self.picture.overlays)
         return "-".join([digest_files([self.picture.path]), *overlays])
@@ -122,12 +123,12 @@ class PictureMasks:
         path = home() / f"masks-{MASK_FORMAT}" / key[:2] / f"{key}.png"
         if not path.exists():
             way = np.s_[:, :: -1 if mirrored else 1]
-            with self.segmenting:
-                logits = segment(crop.cut(self.pixels)[way], prompt.mirrored() if mirrored else prompt)[way]
+            logits = segment(crop.cut(self.pixels)[way], prompt.mirrored() if mirrored else prompt)[way]
             levels = np.ceil((logits.clip(-_SURE, _SURE) + _SURE) * _LEVELS_PER_LOGIT)
             with staged(path) as draft:
                 Image.fromarray(levels.astype(np.uint8)).save(draft)
-        return np.asarray(np.array(Image.open(path), float) / _LEVELS_PER_LOGIT - _SURE)
+        with timed("reading"):
+            return np.asarray(np.array(Image.open(path), float) / _LEVELS_PER_LOGIT - _SURE)
 
     def _points_beside(self, view: View, expected: shapely.Polygon, crop: Window) -> list[tuple[int, int]]:
         """A point on each of the largest neighbours that touch the object in the picture, clear of its box."""

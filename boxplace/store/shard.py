@@ -36,6 +36,7 @@ class ShardSummary(BaseModel):
     scanning_s: float = 0  # Likewise: putting the vehicles into so many lidar sweeps.
     lidar_sweeps: int = 0
     peak_memory_bytes: int = 0
+    parts_s: dict[str, float] = {}  # All of the working time, by what it went to.
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from boxplace.conditioning.example import Example
 from boxplace.datasets.opening import open_dataset
 from boxplace.preparing.crops import Crops, prepare_crops
 from boxplace.preparing.masks import PictureMasks
+from boxplace.progress import Stopwatch
 
 
 def test_crops_are_made_once_and_their_masks_leave_out_what_is_in_front(town):
@@ -65,4 +66,6 @@ def test_an_object_is_segmented_once(real):
     )
     mask = first.mask(number, picture.camera.window)
     assert 0.5 < mask.sum() / first.sightlines.outlines[number].area < 1
-    assert (second.mask(number, picture.camera.window) == mask).all() and second.segmenting.elapsed_s == 0
+    with Stopwatch() as watch:
+        assert (second.mask(number, picture.camera.window) == mask).all()
+    assert "segmenter" not in watch.parts_s

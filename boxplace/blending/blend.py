@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import shapely
 
 from boxplace.arrays import Floats
 from boxplace.blending.ground_samples import ground_view
@@ -70,11 +71,12 @@ class Blend:
     def _standing(self, window: Window) -> Floats:
         """The labelled objects, which a shadow on the ground must not cross."""
         camera, standing = self._request.view.camera, np.zeros((window.height, window.width), np.float32)
-        for number, other in enumerate(self._request.edit.frame.annotations):
-            if number in self._request.view.occluders:  # Its own mask keeps the shadow off it.
-                continue
-            if (outline := camera.outline(other.box)).area and (Window.around(outline) & window).area_px:
-                standing[window.fill(likely_silhouette(other.vehicle_class, other.box, camera) & outline)] = 1
+        others = self._request.edit.frame.annotations
+        outlines = camera.outlines([other.box for other in others])
+        for number in np.flatnonzero(shapely.intersects(window.grown(2).polygon, outlines)):
+            if number not in self._request.view.occluders:  # Whose own masks keep the shadow off them.
+                shape = likely_silhouette(others[number].vehicle_class, others[number].box, camera)
+                standing[window.fill(shape & outlines[number])] = 1
         return blurred(standing, 4)
 
 

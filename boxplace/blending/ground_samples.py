@@ -1,29 +1,30 @@
 """The colour of the ground at given points, where a camera sees it."""
 
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
 import shapely
 
 from boxplace.arrays import Floats, Mask
-from boxplace.datasets.frames import Frame, Picture
+from boxplace.datasets.frames import Annotation, Frame, Picture
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import NEAR_PLANE_M
 
 
 class GroundView:
-    def __init__(self, frame: Frame, picture: Picture) -> None:
+    def __init__(self, picture: Picture, annotations: Sequence[Annotation]) -> None:
         self.pixels, self.camera = picture.preview()
-        self._covered = shapely.union_all([self.camera.outline(annotation.box) for annotation in frame.annotations])
+        self._covered = shapely.union_all(self.camera.outlines([annotation.box for annotation in annotations]))
         shapely.prepare(self._covered)
-        pixels = self.pixels[::2, ::2].reshape(-1, 3).astype(np.float32)
-        lower = pixels[len(pixels) // 2 :]
-        grey = lower[np.ptp(lower, axis=1) <= 0.2 * lower.mean(1)]
+        colours = self.pixels[::2, ::2].reshape(-1, 3).T.astype(np.float32, order="C")  # A row per colour.
+        lower = colours[:, colours.shape[1] // 2 :]
+        grey = lower.T[np.ptp(lower, axis=0) <= 0.2 * lower.mean(0)]
         tint = grey.mean(0) + 1 if len(grey) else np.ones(3)
         self.tint: Floats = tint / tint.mean()  # Of grey things.
-        self.usual, self.darkest = float(np.median(lower)), float(np.percentile(pixels.mean(1), 0.5))
+        self.usual, self.darkest = float(np.median(lower)), float(np.percentile(colours.mean(0), 0.5))
 
-    @property
+    @cached_property
     def sunlit(self) -> float:
         """The value of the brighter ground, which is in the sun if any is."""
         return float(np.percentile(self.pixels[-len(self.pixels) // 3 :: 2, ::2].mean(2), 70))
@@ -45,9 +46,12 @@ class GroundView:
         return colours
 
 
-@lru_cache(maxsize=256)
+# Not by frame, which would keep its lidar returns long after its shard.
+_kept_view = lru_cache(maxsize=256)(GroundView)
+
+
 def ground_view(frame: Frame, channel: str) -> GroundView:
-    return GroundView(frame, frame.picture(channel))
+    return _kept_view(frame.picture(channel), frame.annotations)
 
 
 def ground_grid_m(box: Box, reach_m: float, step_m: float) -> Floats:

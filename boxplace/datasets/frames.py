@@ -168,7 +168,7 @@ class Frame:
         loose = np.ones(len(self.points_m), bool)
         for annotation in self.annotations:
             loose[annotation.box.grown(0.2, above_m=0.2).rows_inside(self.points_m)] = False
-        return np.asarray(self.points_m[loose])
+        return np.asarray(self.points_m.T.compress(loose, 1).T)  # Still column by column in memory.
 
     @cached_property
     def shiny_points_m(self) -> Floats:
@@ -191,5 +191,5 @@ class Frame:
 
     def forget(self) -> None:
         """Frees the returns that were read."""
-        for name in ("points_m", "loose_points_m"):
+        for name in ("points_m", "loose_points_m", "shiny_points_m"):
             vars(self).pop(name, None)

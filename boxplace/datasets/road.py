@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import shapely
-from shapely import affinity
 
 from boxplace.arrays import Floats, Mask
+from boxplace.geometry.boxes import FACES, Box
 from boxplace.geometry.windows import Window
 
 METRES_PER_PIXEL = 0.1
@@ -31,10 +31,10 @@ class Road:
         inside = (column >= 0) & (column < self.window.width) & (row >= 0) & (row < self.window.height)
         return np.asarray(inside & self.drivable[row * inside, column * inside])
 
-    def covers(self, footprint: shapely.Polygon) -> bool:
-        shape_px = affinity.scale(footprint, 1 / METRES_PER_PIXEL, 1 / METRES_PER_PIXEL, origin=(0, 0))
-        window = Window.around(shape_px)
-        return bool(window.cut(self.drivable, self.window)[window.fill(shape_px)].all())
+    def covers(self, box: Box) -> bool:
+        corners_px = box.corners_m[FACES[4], :2] * (1 / METRES_PER_PIXEL)
+        window = Window.holding(*corners_px.min(0), *corners_px.max(0))
+        return not (window.fill_rings(corners_px) & ~window.cut(self.drivable, self.window)).any()
 
     def save(self, path: Path) -> None:
         np.savez_compressed(path, window=astuple(self.window), bits=np.packbits(self.drivable, 1), lanes=self.lanes)

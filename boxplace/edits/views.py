@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import shapely
@@ -17,33 +18,47 @@ _RING_STEP_RAD = 0.023
 _FEW_RETURNS = 6  # Rays that pass on into the sky leave no return.
 
 
-@dataclass(frozen=True, eq=False)
-class View:
-    channel: str
-    camera: Camera
-    outline: shapely.Polygon
-    occluders: tuple[int, ...]  # Places in the list of other boxes.
-    clear: shapely.Geometry  # The part of the outline that no nearer box covers.
-
-
 class Sightlines:
     """One camera's view of a list of boxes."""
 
     def __init__(self, channel: str, camera: Camera, boxes: Sequence[Box]) -> None:
         self.channel, self.camera, self.boxes = channel, camera, boxes
-        self.outlines = np.array([camera.outline(box) for box in boxes], object)
 
-    def view(self, box: Box) -> View | None:
+    @cached_property
+    def outlines(self) -> Floats:
+        return self.camera.outlines(self.boxes)
+
+    def view(self, box: Box) -> "View | None":
         outline = self.camera.outline(box)
-        if outline.area < MIN_VIEW_PX:
-            return None
-        occluders = [
-            int(number)
-            for number in np.flatnonzero(shapely.intersects(outline, self.outlines))
-            if in_front(self.camera, self.boxes[number], box, outline & self.outlines[number])
-        ]
-        clear = outline - shapely.union_all(self.outlines[occluders]) if occluders else outline
-        return View(self.channel, self.camera, outline, tuple(occluders), clear)
+        return View(self.channel, self.camera, outline, box, self) if outline.area >= MIN_VIEW_PX else None
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Most draws are declined before anyone asks what is in front, so that is found on first use."""
+
+    channel: str
+    camera: Camera
+    outline: shapely.Polygon
+    _box: Box
+    _others: Sightlines
+
+    @cached_property
+    def occluders(self) -> tuple[int, ...]:
+        """Places in the list of other boxes."""
+        met = np.flatnonzero(shapely.intersects(self.outline, self._others.outlines))
+        overlaps = shapely.intersection(self.outline, self._others.outlines[met])
+        return tuple(
+            number
+            for number, overlap in zip(met.tolist(), overlaps, strict=True)
+            if in_front(self.camera, self._others.boxes[number], self._box, overlap)
+        )
+
+    @cached_property
+    def clear(self) -> shapely.Geometry:
+        """The part of the outline that no nearer box covers."""
+        nearer = self._others.outlines[list(self.occluders)]
+        return self.outline - shapely.union_all(nearer) if len(nearer) else self.outline
 
 
 def in_front(camera: Camera, first: Box, second: Box, overlap: shapely.Polygon) -> bool:
@@ -56,9 +71,9 @@ def in_front(camera: Camera, first: Box, second: Box, overlap: shapely.Polygon) 
 
 def is_behind(view: View, box: Box, other_view: View, other_box: Box) -> bool:
     """Whether the other box covers some of this one, in one and the same camera."""
-    return view.channel == other_view.channel and in_front(
-        view.camera, other_box, box, view.outline & other_view.outline
-    )
+    if view.channel != other_view.channel or not view.outline.intersects(other_view.outline):
+        return False
+    return in_front(view.camera, other_box, box, view.outline & other_view.outline)
 
 
 def returns_in_front(points_m: Floats, box: Box, camera: Camera) -> Ints:

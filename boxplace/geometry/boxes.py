@@ -49,11 +49,12 @@ class Box:
 
     @cached_property
     def footprint(self) -> shapely.Polygon:
-        return shapely.Polygon(self.corners_m[FACES[4], :2])
+        return shapely.polygons(self.corners_m[FACES[4], :2])
 
     def grown(self, sides_m: float, below_m: float = 0.0, above_m: float = 0.0) -> Box:
-        shift = Pose(np.eye(3), np.array([0, 0, (above_m - below_m) / 2]))
-        return Box(self.world_from_box @ shift, np.add(self.size_lwh_m, [2 * sides_m, 2 * sides_m, below_m + above_m]))
+        rotation = self.world_from_box.rotation
+        pose = Pose(rotation, self.centre_m + rotation[:, 2] * ((above_m - below_m) / 2))
+        return Box(pose, self.size_lwh_m + np.array([2 * sides_m, 2 * sides_m, below_m + above_m]))
 
     def floor(self, sides_m: float) -> Box:
         """The ground under it and so far around it."""
@@ -61,10 +62,11 @@ class Box:
 
     def leaning(self, slope: Sequence[float]) -> Box:
         """As a vehicle really stands on ground that rises so much per metre along x and y. Labels are level."""
-        up = np.array([-slope[0], -slope[1], 1]) / np.linalg.norm([*slope, 1])
-        left = np.cross(up, self.world_from_box.rotation[:, 0])
-        left /= np.linalg.norm(left)
-        rotation = np.column_stack([np.cross(left, up), left, up])
+        up = np.array([-slope[0], -slope[1], 1]) / math.hypot(*slope, 1)
+        forward = self.world_from_box.rotation[:, 0] - up * (up @ self.world_from_box.rotation[:, 0])
+        forward /= math.sqrt(forward @ forward)
+        left = up[[1, 2, 0]] * forward[[2, 0, 1]] - up[[2, 0, 1]] * forward[[1, 2, 0]]  # np.cross is slow on one pair.
+        rotation = np.column_stack([forward, left, up])
         return Box(Pose(rotation, self.bottom_m + up * self.size_lwh_m[2] / 2), self.size_lwh_m)
 
     def moved(self, way_m: Floats) -> Box:
@@ -84,11 +86,14 @@ class Box:
         return np.asarray((points_m - self.centre_m) @ self.world_from_box.rotation)
 
     def contains(self, points_m: Floats) -> Mask:
-        return np.asarray((np.abs(self.local(points_m)) <= self.size_lwh_m / 2).all(-1))
+        inside = np.abs(self.local(points_m)) <= self.size_lwh_m / 2
+        return np.asarray(inside[..., 0] & inside[..., 1] & inside[..., 2])
 
     def rows_inside(self, points_m: Floats) -> Ints:
         """Quicker than `contains` for a whole sweep."""
-        near = np.flatnonzero(np.abs(points_m[:, 0] - self.centre_m[0]) <= np.linalg.norm(self.size_lwh_m) / 2)
+        (x_m, y_m, _), reach_m = self.centre_m, math.hypot(*self.size_lwh_m) / 2
+        near = np.flatnonzero((points_m[:, 0] >= x_m - reach_m) & (points_m[:, 0] <= x_m + reach_m))
+        near = near[np.abs(points_m[:, 1][near] - y_m) <= reach_m]
         return np.asarray(near[self.contains(points_m[near])])
 
     def entry(self, origin_m: Floats, directions: Floats) -> Floats:
@@ -97,5 +102,7 @@ class Box:
         with np.errstate(divide="ignore", invalid="ignore"):
             inverse = 1 / (directions @ self.world_from_box.rotation)
             low, high = (-half_m - start_m) * inverse, (half_m - start_m) * inverse
-        enter = np.maximum(np.fmin(low, high).max(-1), 0)
-        return np.where(enter <= np.fmax(low, high).min(-1), enter, np.inf)
+        first, last = np.fmin(low, high), np.fmax(low, high)
+        # Axis by axis, since numpy is slow to reduce rows of three.
+        enter = np.maximum(np.maximum(first[..., 0], first[..., 1]), np.maximum(first[..., 2], 0))
+        return np.where(enter <= np.minimum(np.minimum(last[..., 0], last[..., 1]), last[..., 2]), enter, np.inf)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import shapely
 
-from boxplace.arrays import Floats, Ints
+from boxplace.arrays import Floats, Ints, Mask
 from boxplace.geometry.boxes import EDGES, Box
 from boxplace.geometry.poses import Pose
 from boxplace.geometry.windows import Window
 
 NEAR_PLANE_M = 0.1
+_NOTHING = shapely.Polygon()
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,14 +55,15 @@ class Camera:
 
     def rays(self, pixels: Floats) -> Floats:
         """World directions through pixels, scaled so that one length is one metre of depth."""
-        world_from_pixel = self.world_from_camera.rotation @ np.linalg.inv(self.intrinsic)
-        return np.asarray(pixels @ world_from_pixel[:, :2].T + world_from_pixel[:, 2])
+        return np.asarray(pixels @ self._world_from_pixel[:, :2].T + self._world_from_pixel[:, 2])
 
     def hull(self, box: Box) -> shapely.Polygon:
         """The box's silhouette, clipped at the near plane but not at the picture's edge."""
         ahead_m = self.depth_m(box.corners_m) - NEAR_PLANE_M
-        if (ahead_m <= 0).all():
-            return shapely.Polygon()
+        if ahead_m.min() > 0:
+            return shapely.convex_hull(shapely.linestrings(self.project(box.corners_m)))
+        if ahead_m.max() <= 0:
+            return _NOTHING
         a, b = EDGES[(ahead_m[EDGES[:, 0]] > 0) != (ahead_m[EDGES[:, 1]] > 0)].T
         share = (ahead_m[a] / (ahead_m[a] - ahead_m[b]))[:, None]
         cuts_m = box.corners_m[a] + share * (box.corners_m[b] - box.corners_m[a])
@@ -68,7 +71,34 @@ class Camera:
 
     def outline(self, box: Box) -> shapely.Polygon:
         """The part of the box's silhouette that is in the picture."""
-        return shapely.clip_by_rect(self.hull(box), -0.5, -0.5, self.width_px - 0.5, self.height_px - 0.5)
+        return self._clipped(self.hull(box)) if self._may_see(box.corners_m) else _NOTHING
+
+    def outlines(self, boxes: Sequence[Box]) -> Floats:
+        """An array of each box's `outline`, made at once."""
+        corners_m, found = np.reshape([box.corners_m for box in boxes], (-1, 8, 3)), np.full(len(boxes), _NOTHING)
+        seen, is_ahead = self._may_see(corners_m), (self.depth_m(corners_m) > NEAR_PLANE_M).all(1)
+        if (whole := seen & is_ahead).any():
+            found[whole] = self._clipped(shapely.convex_hull(shapely.linestrings(self.project(corners_m[whole]))))
+        for number in np.flatnonzero(seen & ~is_ahead):
+            found[number] = self.outline(boxes[number])
+        return found
+
+    def _clipped(self, shapes: shapely.Polygon | Floats) -> shapely.Polygon | Floats:
+        return shapely.clip_by_rect(shapes, -0.5, -0.5, self.width_px - 0.5, self.height_px - 0.5)
+
+    def _may_see(self, corners_m: Floats) -> Mask:
+        """False for a box that lies wholly beyond one of the picture's edges, or behind the camera."""
+        return np.asarray(((corners_m - self.position_m) @ self._inward).max(-2).min(-1) >= 0)
+
+    @cached_property
+    def _inward(self) -> Floats:
+        """Columns of the normals, in the world, of the planes that bound the view."""
+        edges = [(1, 0, 0.5), (-1, 0, self.width_px - 0.5), (0, 1, 0.5), (0, -1, self.height_px - 0.5), (0, 0, 1)]
+        return np.asarray(self.world_from_camera.rotation @ (edges @ self.intrinsic).T)
+
+    @cached_property
+    def _world_from_pixel(self) -> Floats:
+        return np.asarray(self.world_from_camera.rotation @ np.linalg.inv(self.intrinsic))
 
     def cropped(self, window: Window, scale: float = 1.0) -> Camera:
         """The camera that takes a window of this one's picture, resized."""

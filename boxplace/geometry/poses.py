@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from boxplace.arrays import Floats
 
 Angle = TypeVar("Angle", float, Floats)
+_MANY_POINTS = 200
 
 
 def wrap_rad(angle_rad: Angle) -> Angle:
@@ -43,6 +44,9 @@ class Pose:
         return math.atan2(self.rotation[1, 0], self.rotation[0, 0])
 
     def apply(self, points_m: Floats) -> Floats:
+        if points_m.ndim == 2 and len(points_m) > _MANY_POINTS:
+            # Column by column in memory: numpy is several times slower along rows of three.
+            return np.asarray((self.rotation @ points_m.T + self.translation_m[:, None]).T)
         return np.asarray(points_m @ self.rotation.T + self.translation_m)
 
     def inverse(self) -> Pose:

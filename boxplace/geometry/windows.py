@@ -21,9 +21,12 @@ class Window:
 
     @classmethod
     def around(cls, shape: shapely.Geometry, margin_px: int = 0) -> Window:
-        left, top, right, bottom = shape.bounds
-        left, top = math.floor(left) - margin_px, math.floor(top) - margin_px
-        return cls(left, top, math.ceil(right) + margin_px + 1 - left, math.ceil(bottom) + margin_px + 1 - top)
+        return cls.holding(*shape.bounds).grown(margin_px)
+
+    @classmethod
+    def holding(cls, left: float, top: float, right: float, bottom: float) -> Window:
+        left, top = math.floor(left), math.floor(top)
+        return cls(left, top, math.ceil(right) + 1 - left, math.ceil(bottom) + 1 - top)
 
     @property
     def area_px(self) -> int:
@@ -69,11 +72,14 @@ class Window:
 
     def fill(self, *shapes: shapely.Polygon) -> Mask:
         """Each shape is convex."""
+        return self.fill_rings(*(shapely.get_coordinates(shape) for shape in shapes if shape.area > 0))
+
+    def fill_rings(self, *rings_px: Floats) -> Mask:
+        """As `fill`, given each shape's corners in turn."""
         mask = np.zeros((self.height, self.width), np.uint8)
-        for convex in (shape for shape in shapes if shape.area > 0):
-            ring = (shapely.get_coordinates(convex) - [self.left, self.top]) * 16
-            cv2.fillConvexPoly(mask, ring.round().astype(np.int32), (1,), shift=4)
-        return mask.astype(bool)
+        for ring_px in rings_px:
+            cv2.fillConvexPoly(mask, ((ring_px - [self.left, self.top]) * 16).round().astype(np.int32), (1,), shift=4)
+        return mask.view(bool)
 
 
 def distances_px(mask: Mask) -> Floats:

@@ -124,6 +124,8 @@ class Planner:
             [given or drawn for given, drawn in zip(slot.size_lwh_m, specimen.size_lwh_m, strict=True)]
         )
         edit = self._stand(slot, spot, size_lwh_m, specimen.category, seed or int(rng.integers(2**62)))
+        if not (slot.target or slot.history or slot.lasts or slot.waypoints):
+            return edit
         seen = (
             (frame, pose) for frame, pose in self._course(edit).items() if frame is not edit.frame and frame.pictures
         )

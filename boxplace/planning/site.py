@@ -13,7 +13,7 @@ from boxplace.datasets.ground import Ground, GroundPatch
 from boxplace.datasets.road import Road
 from boxplace.edits.types import SCORED_RANGE_M, Declined, Edit, Spot
 from boxplace.edits.views import KERB_M, Sightlines, View, is_behind, veiled_share
-from boxplace.geometry.boxes import Box
+from boxplace.geometry.boxes import FACES, Box
 from boxplace.geometry.poses import Pose
 from boxplace.planning.free_road import FreeRoad
 from boxplace.planning.road_colour import looks_free
@@ -46,7 +46,9 @@ class Site:
     def __init__(self, frame: Frame, road: Road) -> None:
         self.frame, self.road = frame, road
         self.boxes = [annotation.box for annotation in frame.annotations]
-        self._footprints = np.array([box.footprint for box in (ego_box(frame), *self.boxes)], object)
+        corners_m = np.array([box.corners_m for box in (ego_box(frame), *self.boxes)])[:, FACES[4], :2]
+        self._footprints, self._centres_m = shapely.polygons(corners_m), corners_m.mean(1)
+        self._radii_m = np.linalg.norm(corners_m - self._centres_m[:, None], axis=2).max(1)
         self.free_road = FreeRoad(frame, road, self._footprints)
         self._seen: dict[int, list[View]] = {}
 
@@ -96,11 +98,12 @@ class Site:
 
     def _check_room(self, box: Box, neighbours: Sequence[Box], is_in_place: bool) -> None:
         """Real vehicles overhang the kerb and park close, and so may one that takes their place."""
-        wheels = Box(box.world_from_box, box.size_lwh_m * 0.75)
-        if not self.road.covers((wheels if is_in_place else box).footprint):
+        if not self.road.covers(Box(box.world_from_box, box.size_lwh_m * 0.75) if is_in_place else box):
             raise Declined("off the drivable area")
-        others = [*self._footprints, *(other.footprint for other in neighbours)]
-        if shapely.dwithin(box.footprint, others, 0 if is_in_place else CLEARANCE_M).any():
+        reach_m = self._radii_m + (math.hypot(*box.size_lwh_m) / 2 + CLEARANCE_M)
+        near = self._footprints[np.hypot(*(self._centres_m - box.centre_m[:2]).T) <= reach_m]
+        others = [*near, *(other.footprint for other in neighbours)]
+        if others and shapely.dwithin(box.footprint, others, 0 if is_in_place else CLEARANCE_M).any():
             raise Declined("meets another box or the ego vehicle")
 
     def _grounded(self, box: Box, ground: GroundPatch, is_in_place: bool) -> tuple[Box, Box]:

@@ -47,12 +47,13 @@ class Progress:
             self.advance()
 
 
-# What a shard's time goes to. The checker is the verifier's feature network.
+# What a run's time goes to. The checker is the verifier's feature network.
 Part = Literal[
     "generator",
     "segmenter",
     "checker",
     "reading",
+    "job",
     "planning",
     "casting",
     "occlusion",
@@ -61,6 +62,8 @@ Part = Literal[
     "lidar",
     "labels",
     "store",
+    "gate",
+    "export",
     "other",
 ]
 

@@ -27,7 +27,7 @@ class Studio:
     def __init__(self, generator: Generator, verifier: Verifier, sensing: Sensing) -> None:
         self.generator, self.verifier, self.sensing = generator, verifier, sensing
         self.kept: dict[str, list[Painted]] = defaultdict(list)  # By frame, in the order of painting.
-        self._masks = lru_cache(maxsize=2 * generator.batch + 2)(self._open)
+        self._masks = lru_cache(maxsize=2 * generator.batch + 2)(_open_masks)
 
     @timed("compositing")
     def paint(self, tracks: Sequence[Track]) -> list[str | None]:
@@ -51,9 +51,6 @@ class Studio:
     def _layers(self, requests: Sequence[PaintRequest]) -> list[Layer]:
         return self.generator.paint(requests) if requests else []
 
-    def _open(self, frame: Frame, channel: str) -> PictureMasks:
-        return PictureMasks(frame, frame.picture(channel))
-
     @timed("occlusion")
     def _requests(self, edit: Edit) -> list[PaintRequest]:
         requests = []
@@ -75,8 +72,10 @@ class Studio:
 
     def _with_others(self, request: PaintRequest) -> PaintRequest:
         """Tracks can swap places, so one may have to go behind a vehicle that is already painted."""
+        if not (others := self._others(request.edit.frame, request.view.channel)):
+            return request
         picture, hidden = request.picture.copy(), request.hidden.copy()
-        for other, view, patch in self._others(request.edit.frame, request.view.channel):
+        for other, view, patch in others:
             picture[patch.window.slices()] = patch.pixels
             if is_behind(request.view, request.edit.box, view, other.box):
                 hidden[patch.window.slices()] |= patch.silhouette
@@ -118,6 +117,10 @@ class Studio:
                 for *_, earlier in self._others(painted.edit.frame, patch.channel):
                     earlier.visible[earlier.window.cut(patch.visible, patch.window)] = False
             self.kept[painted.edit.frame.token].append(painted)
+
+
+def _open_masks(frame: Frame, channel: str) -> PictureMasks:
+    return PictureMasks(frame, frame.picture(channel))
 
 
 def _share_left(earlier: Painted, later: Painted) -> float:

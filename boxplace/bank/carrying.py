@@ -40,7 +40,7 @@ def carry(donor: Donor, stance: Box, camera: Camera, blur_px: float) -> Sprite:
 def _plane_points_m(donor: Donor, box: Box) -> Floats:
     """Four points of the plane that lies nearest to the surface that the donor's camera saw."""
     camera = donor.camera
-    pixels = camera.window.pixels()[:: max(camera.height_px // 30, 1), :: max(camera.width_px // 30, 1)].reshape(-1, 2)
+    pixels = camera.window.pixels(max(camera.width_px // 30, 1), max(camera.height_px // 30, 1)).reshape(-1, 2)
     faces, depth_m = RayCaster(stand_in(donor.vehicle_class, box)).cast(camera.position_m, camera.rays(pixels))
     hit_px = pixels[faces >= 0]
     # A plane's inverse depth is linear in the pixels. It stays upright, so that the wheels stay on the ground.

@@ -34,6 +34,7 @@ class Bank:
             return np.array(self.table[name].to_pylist() * 2)
 
         self.instance, self.vehicle_class, self.category = map(column, ("instance", "vehicle_class", "category"))
+        self.kind = np.char.lower(self.category)
         self.scene, self.night, self.px_per_m, self.road = map(column, ("scene", "night", "px_per_m", "road"))
         self.size_lwh_m, camera_m = column("size_lwh_m").reshape(-1, 3), column("camera_m").reshape(-1, 3)
         self.side = np.repeat([1, -1], len(self.table))
@@ -91,9 +92,7 @@ def covers(bank: Bank, entry: int, edit: Edit, turn_rad: float) -> bool:
 def of_kind(bank: Bank, edit: Edit) -> Mask:
     """The entries of the class, category and size that the slot asks for."""
     slot = edit.slot
-    fitting = (bank.vehicle_class == slot.vehicle_class) & (
-        (np.char.lower(bank.category) == slot.category) | (not slot.category)
-    )
+    fitting = (bank.vehicle_class == slot.vehicle_class) & ((bank.kind == slot.category) | (not slot.category))
     for axis, given_m in enumerate(slot.size_lwh_m):
         if given_m:
             fitting &= np.abs(bank.size_lwh_m[:, axis] / given_m - 1) <= SIZE_TOLERANCE

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from boxplace.arrays import Floats
-from boxplace.blending.ground_samples import ground_view
+from boxplace.blending.ground_samples import grey_levels, ground_view
 from boxplace.blending.light import Light, Optics
 from boxplace.blending.shadow import REACH_M, Shadow
 from boxplace.blending.sun import Daylight
@@ -62,7 +62,7 @@ class Blend:
         colour += (grain / grain.std() * np.sqrt(max(optics.noise**2 - sprite.optics.noise**2, 0)))[..., None]
         floor = view.camera.outline(edit.stance.floor(REACH_M))
         window = Window.around(floor | view.outline, self._margin_px) & view.camera.window
-        level = self._request.picture[window.slices()].mean(2, dtype=np.float32)
+        level = grey_levels(self._request.picture[window.slices()])
         lost = shadow.seen(view.camera, window, level, max(light.road, ground.sunlit))
         # Haze lies in front of the shadow too, so nothing gets darker than the picture's black.
         lost *= (1 - self._standing(window)) * (1 - light.black / np.maximum(level, light.black + 1))

@@ -6,10 +6,15 @@ from functools import cached_property, lru_cache
 import numpy as np
 import shapely
 
-from boxplace.arrays import Floats, Mask
+from boxplace.arrays import Floats, Mask, Pixels
 from boxplace.datasets.frames import Annotation, Frame, Picture
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import NEAR_PLANE_M
+
+
+def grey_levels(pixels: Pixels) -> Floats:
+    """The mean of each pixel's colours, in a fraction of the time that numpy's own takes."""
+    return np.asarray((pixels[..., 0].astype(np.float32) + pixels[..., 1] + pixels[..., 2]) / 3)
 
 
 class GroundView:
@@ -27,7 +32,7 @@ class GroundView:
     @cached_property
     def sunlit(self) -> float:
         """The value of the brighter ground, which is in the sun if any is."""
-        return float(np.percentile(self.pixels[-len(self.pixels) // 3 :: 2, ::2].mean(2), 70))
+        return float(np.percentile(grey_levels(self.pixels[-len(self.pixels) // 3 :: 2, ::2]), 70))
 
     @cached_property
     def covered_mask(self) -> Mask:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from boxplace.arrays import Floats, Pixels
-from boxplace.blending.ground_samples import GroundView, beside_m, ground_grid_m
+from boxplace.blending.ground_samples import GroundView, beside_m, grey_levels, ground_grid_m
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.windows import Window
 
@@ -51,7 +51,7 @@ def _surroundings(box: Box, view: GroundView) -> Floats:
     window = (
         Window.around(outline, view.camera.width_px // 10) & view.camera.window if outline.area else view.camera.window
     )
-    levels = view.pixels[window.slices()].mean(2)
+    levels = grey_levels(view.pixels[window.slices()])
     around = levels[~window.fill(outline)]
     return np.asarray(around if around.size else levels)
 
@@ -70,7 +70,7 @@ class Optics:
 
     @classmethod
     def of(cls, crop: Pixels) -> "Optics":
-        grey = crop.astype(np.float32).mean(2)
+        grey = grey_levels(crop)
         fine_px, coarse_px = 0.7, 2.0
         fine, coarse = (_slope(cv2.GaussianBlur(grey, (0, 0), sigma)) for sigma in (fine_px, coarse_px))
         # An edge's slope falls as one over its width, so more blur of a known width gives that width away.
@@ -83,4 +83,4 @@ class Optics:
 
 
 def _slope(grey: Floats) -> Floats:
-    return np.asarray(np.hypot(*np.gradient(grey)))
+    return cv2.magnitude(*np.gradient(grey))

@@ -9,7 +9,7 @@ from boxplace.arrays import Floats
 from boxplace.blending.ground_samples import beside_m, ground_grid_m
 from boxplace.blending.sun import Sun
 from boxplace.geometry.boxes import Box
-from boxplace.geometry.cameras import NEAR_PLANE_M, Camera
+from boxplace.geometry.cameras import Camera
 from boxplace.geometry.windows import Window
 from boxplace.meshes.caster import RayCaster
 from boxplace.meshes.mesh import Mesh
@@ -57,9 +57,15 @@ class Shadow:
     def _projected(self, grid: Floats, step_m: float, camera: Camera, window: Window) -> Floats:
         stance = self._stance
         start_m = stance.local(camera.position_m)
-        rays = camera.rays(window.pixels()) @ stance.world_from_box.rotation
-        depth_m = (-stance.size_lwh_m[2] / 2 - start_m[2]) / np.minimum(rays[..., 2], -1e-6)
-        ground_m = start_m[:2] + rays[..., :2] * np.maximum(depth_m, NEAR_PLANE_M)[..., None]
-        cells = np.clip((ground_m + stance.size_lwh_m[:2] / 2 + REACH_M) / step_m, -9, 9999).astype(np.float32)
+        # A ray's direction is linear in the pixel, so the ground's cells are one homography of the window.
+        corner, right, below = camera.rays(np.array([(0, 0), (1, 0), (0, 1)]) + np.array([window.left, window.top]))
+        ray_from_pixel = stance.world_from_box.rotation.T @ np.column_stack([right - corner, below - corner, corner])
+        (x_m, y_m), down_m = start_m[:2] + stance.size_lwh_m[:2] / 2 + REACH_M, -stance.size_lwh_m[2] / 2 - start_m[2]
+        cell_from_ray = np.array([(0, down_m, y_m), (down_m, 0, x_m), (0, 0, step_m)])
+        flags, size_px = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, (window.width, window.height)
+        lost = cv2.warpPerspective(grid, cell_from_ray @ ray_from_pixel, size_px, flags=flags)
+        across, down, start = ray_from_pixel[2]
+        # Above the horizon, it would show the ground behind the camera.
+        lost[across * np.arange(window.width) >= -(start + down * np.arange(window.height)[:, None])] = 0
         # Far away a pixel covers many cells, which would give the shadow a jagged edge.
-        return cv2.GaussianBlur(cv2.remap(grid, cells[..., 1], cells[..., 0], cv2.INTER_LINEAR), (0, 0), 0.8)
+        return cv2.GaussianBlur(lost, (0, 0), 0.8)

@@ -1,5 +1,6 @@
 """The pose checker: two linear models, trained on the user's real vehicles, of whether one is there and faces ahead."""
 
+import json
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -17,10 +18,12 @@ from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.frames import Frame
 from boxplace.datasets.index import Dataset
 from boxplace.errors import BoxplaceError
+from boxplace.files import digest, home, staged
 from boxplace.preparing.scene_cache import Prepare, ScenePart, cached_rows, read_rows
 from boxplace.town.layout import LOCATION
 
 POSE_FORMAT = 2
+CHECKER_FORMAT = 1  # It changes with the training, since trained checkers are kept.
 MIN_VEHICLES = 10
 FOLDS = 8
 CAUGHT_SHARE = 0.98  # Of unseen real vehicles, labelled backwards, by the margin.
@@ -110,7 +113,14 @@ class PoseChecker:
 
 def checker_for(dataset: Dataset, edited: Sequence[SceneEntry], bank_scenes: int, prepare: Prepare) -> PoseChecker:
     scenes = dataset.catalogue.donors_for(edited, bank_scenes)
-    return PoseChecker.trained(dataset, prepare(study_poses, dataset, scenes, "views for the heading checker"))
+    files = prepare(study_poses, dataset, scenes, "views for the heading checker")
+    path = home() / f"checkers-{CHECKER_FORMAT}" / f"{digest(POSE_FORMAT, [file.name for file in files])}.json"
+    if not path.exists():
+        text = json.dumps(vars(PoseChecker.trained(dataset, files)), default=np.ndarray.tolist)
+        with staged(path) as draft:
+            draft.write_text(text)
+    saved = json.loads(path.read_text())
+    return PoseChecker(**saved | {name: np.array(saved[name]) for name in ("facing", "presence")})
 
 
 def _fit(yes: Floats, no: Floats) -> Floats:

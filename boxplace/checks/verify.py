@@ -14,7 +14,7 @@ from boxplace.checks.pose import PoseChecker
 from boxplace.edits.protocol import PaintRequest
 from boxplace.edits.types import Declined, Edit, Painted, Patch
 from boxplace.geometry.cameras import Camera
-from boxplace.geometry.windows import dilated
+from boxplace.geometry.windows import dilated, exceeds
 from boxplace.meshes.standins import likely_silhouette
 from boxplace.preparing.occluders import missed_occluders
 from boxplace.progress import timed
@@ -54,7 +54,7 @@ class Verifier:
         ]
         for request, patch in judged:
             before = request.picture[patch.window.slices()]
-            if (cv2.absdiff(patch.pixels, before).max(2)[patch.visible] > CHANGED_LEVELS).mean() < MIN_CHANGED_SHARE:
+            if exceeds(cv2.absdiff(patch.pixels, before), CHANGED_LEVELS)[patch.visible].mean() < MIN_CHANGED_SHARE:
                 raise Declined("the painting hardly differs from the background")
             if _spoilt(edit, request, patch).sum() > MAX_SPOILT_SHARE * patch.silhouette.sum():
                 raise Declined("the picture around it is spoilt")
@@ -95,7 +95,5 @@ def _spoilt(edit: Edit, request: PaintRequest, patch: Patch) -> Mask:
     camera, before = request.view.camera, request.picture[patch.window.slices()]
     own = dilated(patch.window.fill(camera.outline(edit.stance.grown(0.25, 0.1, 0.2))), 3)
     floor = dilated(patch.window.fill(camera.outline(edit.stance.floor(REACH_M))), 3)
-    brighter, darker = (
-        cv2.subtract(*pair).max(2) > CHANGED_LEVELS for pair in ((patch.pixels, before), (before, patch.pixels))
-    )
+    brighter, darker = (exceeds(cv2.subtract(*pair), CHANGED_LEVELS) for pair in ((patch.pixels, before), (before, patch.pixels)))
     return np.asarray(~own & (brighter | (darker & ~floor)))

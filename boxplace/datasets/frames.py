@@ -46,6 +46,14 @@ def exact_depth_file(picture_file: str) -> str:
     return f"depth/{picture_file}.png"
 
 
+def _in_colour(image: Image.Image) -> Image.Image:
+    return image if image.mode == "RGB" else image.convert("RGB")  # Which would copy it.
+
+
+def pixels_of(image: Image.Image) -> Pixels:
+    return np.array(_in_colour(image))
+
+
 @dataclass(frozen=True, eq=False)
 class Annotation:
     token: str
@@ -75,7 +83,7 @@ class Picture:
 
     def read(self) -> Pixels:
         with self._opened() as image:
-            pixels = np.array(image.convert("RGB"))
+            pixels = pixels_of(image)
         for window, overlay in self.overlays:
             pixels[window.slices()] = overlay
         return pixels
@@ -86,7 +94,7 @@ class Picture:
         size_px = camera.width_px, camera.height_px
         with self._opened() as image:
             image.draft("RGB", size_px)
-            whole = Image.fromarray(self.read()) if self.overlays else image.convert("RGB")
+            whole = Image.fromarray(self.read()) if self.overlays else _in_colour(image)
             return np.asarray(whole.resize(size_px, Image.Resampling.BOX)), camera
 
     def check(self) -> None:

@@ -78,8 +78,11 @@ def is_behind(view: View, box: Box, other_view: View, other_box: Box) -> bool:
 
 def returns_in_front(points_m: Floats, box: Box, camera: Camera) -> Ints:
     """Which of the lidar's points lie between the camera and the box, above the height of a kerb."""
-    rows, entry = _towards(points_m, box, camera)
-    return np.asarray(rows[entry > 1])
+    ends_m, x_m, y_m = np.vstack([box.corners_m, camera.position_m]), points_m[:, 0], points_m[:, 1]
+    (west_m, south_m, _), (east_m, north_m, _) = ends_m.min(0) - KERB_M, ends_m.max(0) + KERB_M
+    between = np.flatnonzero((x_m >= west_m) & (x_m <= east_m) & (y_m >= south_m) & (y_m <= north_m))
+    rows, entry = _towards(np.array([points_m[:, axis][between] for axis in range(3)]).T, box, camera)
+    return np.asarray(between[rows[entry > 1]])
 
 
 def veiled_share(frame: Frame, box: Box, camera: Camera) -> float:

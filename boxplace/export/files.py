@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import cv2
 import numpy as np
@@ -11,7 +11,8 @@ from PIL import Image, JpegImagePlugin
 
 from boxplace.arrays import Pixels
 from boxplace.datasets.clouds import cloud_bytes, read_cloud
-from boxplace.datasets.frames import Picture
+from boxplace.datasets.frames import Picture, pixels_of
+from boxplace.geometry.windows import Window, exceeds
 from boxplace.store.shard import ShardData
 
 _HALF_CHROMA = 2  # Pillow's name for 4:2:0.
@@ -32,37 +33,50 @@ def write_edited(shard: ShardData, dataroot: Path, destination: Path) -> set[str
     """Gives the files' names."""
     for file in shard.patches["file"].unique():
         with new_file(destination / file) as target, Image.open(dataroot / file) as image:
-            save_like(dataroot / file, shard.edited(file, np.asarray(image.convert("RGB"))), target)
+            before = pixels_of(image)
+            save_like(dataroot / file, shard.edited(file, before), target, before)
     for row in shard.clouds.itertuples():
         rows = shard.change(row.file).applied(read_cloud(dataroot / row.file, row.fields))
         write_file(destination / row.file, cloud_bytes(rows))
     return {*shard.patches["file"], *shard.clouds["file"]}
 
 
-def save_like(source_path: Path, pixels: Pixels, target: BinaryIO) -> None:
-    """A JPEG that is written any other way changes all over, a mark that a detector can learn."""
+def save_like(source_path: Path, pixels: Pixels, target: BinaryIO, before: Pixels | None = None) -> None:
+    """A JPEG that is written any other way changes all over, a mark that a detector can learn.
+
+    `before` are the source's pixels, if they are at hand.
+    """
     with Image.open(source_path) as source:
-        image, options = Image.fromarray(pixels).convert(source.mode), {}
-        if isinstance(source, JpegImagePlugin.JpegImageFile):
-            options = {"qtables": source.quantization, "subsampling": JpegImagePlugin.get_sampling(source)}
-            if source.mode == "RGB":
-                is_edited = Image.fromarray(cv2.absdiff(pixels, np.asarray(source)).max(2) > 0)
-                stored = _stored_planes(source_path, options["subsampling"] == _HALF_CHROMA)
-                image = Image.composite(image.convert("YCbCr"), stored, is_edited)
+        options = jpeg_options(source)
+        if options and source.mode == "RGB":
+            image = _stored_planes(source_path, options["subsampling"] == _HALF_CHROMA)
+            is_edited = exceeds(cv2.absdiff(pixels, pixels_of(source) if before is None else before), 0)
+            if (window := Window(0, 0, *source.size).narrowed_to(is_edited)).area_px:
+                new, mask = (Image.fromarray(window.cut(array)) for array in (pixels, is_edited))
+                image.paste(new.convert("YCbCr"), (window.left, window.top), mask)
+        else:
+            image = Image.fromarray(pixels).convert(source.mode)
         image.save(target, source.format, **options)
+
+
+def jpeg_options(source: Image.Image) -> dict[str, Any]:
+    """What encodes a picture with the source's own tables; nothing for another format."""
+    if not isinstance(source, JpegImagePlugin.JpegImageFile):
+        return {}
+    return {"qtables": source.quantization, "subsampling": JpegImagePlugin.get_sampling(source)}
 
 
 def _stored_planes(path: Path, is_chroma_halved: bool) -> Image.Image:
     """As the encoder saw them. Going through RGB would clip them, and smooth the chroma once more."""
     with Image.open(path) as whole, Image.open(path) as half:
-        whole.draft("YCbCr", whole.size)
+        whole.draft("L" if is_chroma_halved else "YCbCr", whole.size)
         if not is_chroma_halved:
             return whole.convert("YCbCr")
         half.draft("YCbCr", (whole.width // 2, whole.height // 2))  # At half size, libjpeg leaves chroma as it is.
-        doubled = half.convert("YCbCr").resize((2 * half.width, 2 * half.height), Image.Resampling.NEAREST)
-        return Image.merge(
-            "YCbCr", (whole.convert("YCbCr").getchannel(0), *doubled.crop((0, 0, *whole.size)).split()[1:])
-        )
+        halves = (np.asarray(plane) for plane in half.convert("YCbCr").split()[1:])
+        doubled = (cv2.resize(plane, None, fx=2, fy=2, interpolation=cv2.INTER_NEAREST_EXACT) for plane in halves)
+        chroma = (Image.fromarray(plane[: whole.height, : whole.width]) for plane in doubled)
+        return Image.merge("YCbCr", (whole, *chroma))
 
 
 def carry(paths: Iterable[Path], dataroot: Path, destination: Path, copy: bool) -> None:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from boxplace.arrays import Floats
 
@@ -28,7 +27,16 @@ class Pose:
 
     @classmethod
     def from_wxyz(cls, quaternion: Sequence[float], translation_m: Sequence[float]) -> Pose:
-        return cls(Rotation.from_quat(quaternion, scalar_first=True).as_matrix(), np.array(translation_m, float))
+        """Written out, as is `wxyz`: on one rotation scipy takes many times as long, and a scene has thousands."""
+        if not (length := math.hypot(*quaternion)):
+            raise ValueError("a quaternion of zeros is no rotation")
+        w, x, y, z = (float(part) / length for part in quaternion)
+        rotation = [
+            [x * x - y * y - z * z + w * w, 2 * (x * y - z * w), 2 * (x * z + y * w)],
+            [2 * (x * y + z * w), y * y - x * x - z * z + w * w, 2 * (y * z - x * w)],
+            [2 * (x * z - y * w), 2 * (y * z + x * w), -x * x - y * y + z * z + w * w],
+        ]
+        return cls(np.array(rotation), np.array(translation_m, float))
 
     @classmethod
     def from_yaw(cls, yaw_rad: float, translation_m: Sequence[float] | Floats) -> Pose:
@@ -37,7 +45,16 @@ class Pose:
 
     @property
     def wxyz(self) -> list[float]:
-        return [float(part) for part in Rotation.from_matrix(self.rotation).as_quat(scalar_first=True)]
+        (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = self.rotation.tolist()
+        # Each row is the quaternion times one of its parts. The largest part loses the fewest digits.
+        rows = [
+            (1 + xx + yy + zz, zy - yz, xz - zx, yx - xy),
+            (zy - yz, 1 + xx - yy - zz, xy + yx, xz + zx),
+            (xz - zx, xy + yx, 1 - xx + yy - zz, yz + zy),
+            (yx - xy, xz + zx, yz + zy, 1 - xx - yy + zz),
+        ]
+        row = rows[max(range(4), key=lambda part: rows[part][part])]
+        return [part / math.hypot(*row) for part in row]
 
     @property
     def yaw_rad(self) -> float:

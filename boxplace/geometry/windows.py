@@ -65,9 +65,9 @@ class Window:
         result[shared.slices(self)] = array[shared.slices(covers)]
         return result
 
-    def pixels(self) -> Floats:
-        """The coordinates of each pixel: rows x columns x 2."""
-        columns, rows = np.arange(self.width) + self.left, np.arange(self.height) + self.top
+    def pixels(self, across: int = 1, down: int = 1) -> Floats:
+        """The coordinates of each pixel, or of one in so many: rows x columns x 2."""
+        columns, rows = np.arange(0, self.width, across) + self.left, np.arange(0, self.height, down) + self.top
         return np.asarray(np.stack(np.meshgrid(columns, rows), -1), float)
 
     def fill(self, *shapes: shapely.Polygon) -> Mask:
@@ -80,6 +80,11 @@ class Window:
         for ring_px in rings_px:
             cv2.fillConvexPoly(mask, ((ring_px - [self.left, self.top]) * 16).round().astype(np.int32), (1,), shift=4)
         return mask.view(bool)
+
+
+def exceeds(change: Pixels, levels: int) -> Mask:
+    """Where any of a pixel's colours does. numpy takes many times as long to reduce rows of three."""
+    return np.asarray(cv2.inRange(change, np.zeros(3), np.full(3, float(levels))) == 0)
 
 
 def distances_px(mask: Mask) -> Floats:

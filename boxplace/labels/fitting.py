@@ -19,9 +19,9 @@ def fitted_surface(painted: Painted) -> Surface:
         return Surface(edit.look.shape, _SNUG_M, _SNUG_M / 2)
     view, patch = max(zip(edit.views, painted.patches, strict=True), key=lambda pair: pair[1].silhouette.sum())
     window = Window.around(view.outline) & view.camera.window
-    sparse = np.s_[:: max(window.height // _SAMPLES, 1), :: max(window.width // _SAMPLES, 1)]
-    rays = view.camera.rays(window.pixels()[sparse].reshape(-1, 2))
-    silhouette = window.cut(patch.silhouette, patch.window)[sparse].ravel()
+    across, down = max(window.width // _SAMPLES, 1), max(window.height // _SAMPLES, 1)
+    rays = view.camera.rays(window.pixels(across, down).reshape(-1, 2))
+    silhouette = window.cut(patch.silhouette, patch.window)[::down, ::across].ravel()
     candidates = (Surface(*values) for values in product(likely_shapes(edit.slot.vehicle_class), _BESIDE_M, _ABOVE_M))
     return min(
         candidates,

@@ -124,11 +124,11 @@ class Habits:
 
     def paintwork(self, vehicle_class: str, range_m: float, rank: float) -> Paintwork | None:
         """Among real vehicles at a like range. `rank`, from 0 to 1, goes from the dullest to the brightest."""
-        rows = self._table.take(self._alike(False, vehicle_class, range_m, None)).to_pylist()
-        if not rows:
+        kept = {row: self._table["kept"][row].as_py() for row in self._alike(False, vehicle_class, range_m, None)}
+        if not kept:
             return None
-        row = sorted(rows, key=lambda row: sum(row["kept"]))[int(rank * len(rows))]
-        return Paintwork(np.array(row["kept"]), np.reshape(row["intensities"], (2, -1)))
+        row = sorted(kept, key=lambda row: sum(kept[row]))[int(rank * len(kept))]
+        return Paintwork(np.array(kept[row]), np.reshape(self._table["intensities"][row].as_py(), (2, -1)))
 
     def radar_returns(self, vehicle_class: str, range_m: float, bearing_rad: float, rng: np.random.Generator) -> Floats:
         """Those of a real vehicle at a like range and bearing; often there are none."""

@@ -26,6 +26,7 @@ class Sensing:
         self.timeline, self._habits = timeline, habits
         self._surfaces: dict[str, Surface] = {}  # By edit.
         self._rays: dict[Frame, Rays] = {}  # Of key frames.
+        self._admitted: dict[Frame, tuple[list[Painted], CloudChange]] = {}  # The last vehicles to pass there.
         self.sweeps = 0
 
     @timed("lidar")
@@ -44,6 +45,7 @@ class Sensing:
                 blank.append(slot.edit_id not in after.owners)
                 if blank[-1] and (edit.is_anchor or painted.visible_share > 0.5):
                     raise Declined("no lidar ray would reach it")
+            self._admitted[frame] = [*others, painted], after
         if not slot.target and sum(blank) > MAX_BLANK_SHARE * len(blank):
             raise Declined("the lidar would too often miss it")
 
@@ -58,12 +60,15 @@ class Sensing:
             with timed("lidar"):
                 clouds.insert(0, frame.sweep.changed(self._lidar(frame, paintings)))
             self._rays.pop(frame, None)
+            self._admitted.pop(frame, None)
             self.sweeps += 1
         return clouds
 
     def _lidar(self, frame: Frame, paintings: Sequence[Painted]) -> CloudChange:
         if not (paintings and frame.sweep):
             return CloudChange()
+        if frame in self._admitted and self._admitted[frame][0] == list(paintings):
+            return self._admitted[frame][1]
         if frame not in self._rays:
             self._rays[frame] = Rays(frame.sweep, [annotation.box for annotation in frame.annotations])
         vehicles = [(painted, self._surfaces[painted.edit.slot.edit_id]) for painted in paintings]
@@ -79,6 +84,7 @@ class Sensing:
             raise Declined("would take the last lidar return from another new vehicle")
         rays = self._rays[frame]
         lost_m = rays.cloud.world_m(rays.source[np.setdiff1d(after.removed, before.removed)])
+        left_m = rays.cloud.world_m(np.delete(rays.source, after.removed, 0))
         for annotation in frame.annotations:
             if not (
                 annotation.lidar_points
@@ -88,7 +94,6 @@ class Sensing:
                 continue
             # Along a track, a thing may well vanish behind the vehicle for a while, from the cameras too.
             seen = annotation if painted.edit.is_anchor else after_edits(annotation, frame, [*others, painted])
-            left_m = rays.cloud.world_m(np.delete(rays.source, after.removed, 0))
             if seen.visibility != 1 and not len(annotation.box.rows_inside(left_m)):
                 raise Declined("would take the last lidar return from a visible object")
 

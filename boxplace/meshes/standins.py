@@ -35,9 +35,14 @@ def _unit_solids(vehicle_class: str) -> list[Floats]:
     return [np.array(points) - [0, 0, 0.5] for points in solids]
 
 
+@cache
+def _unit_mesh(vehicle_class: str) -> Mesh:
+    return Mesh.join([Mesh.solid(points, Material.PAINT) for points in _unit_solids(vehicle_class)])
+
+
 def stand_in(vehicle_class: str, box: Box) -> Mesh:
-    solids = (box.world_from_box.apply(points * box.size_lwh_m) for points in _unit_solids(vehicle_class))
-    return Mesh.join([Mesh.solid(points_m, Material.PAINT) for points_m in solids])
+    unit = _unit_mesh(vehicle_class)
+    return Mesh(box.world_from_box.apply(unit.triangles_m * box.size_lwh_m), unit.materials)
 
 
 def likely_silhouette(vehicle_class: str, box: Box, camera: Camera) -> shapely.Polygon:

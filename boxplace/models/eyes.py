@@ -12,7 +12,7 @@ from torch import nn
 
 from boxplace.arrays import Floats, Pixels
 from boxplace.errors import BoxplaceError
-from boxplace.models.device import best_device, fast_precision
+from boxplace.models.device import best_device, fast_precision, has_fast_bfloat16
 from boxplace.progress import timed
 
 ENCODER = "facebook/dinov2-small"
@@ -57,7 +57,11 @@ def feature_network(for_town: bool) -> Any:
     if not for_town:
         from transformers import AutoModel
 
-        return pretrained(AutoModel, ENCODER)
+        encoder = pretrained(AutoModel, ENCODER)
+        for layer in encoder.modules() if has_fast_bfloat16(best_device()) else ():
+            if isinstance(layer, nn.Linear):  # Autocast would convert its weights again for each crop.
+                layer.bfloat16()
+        return encoder
     network = town_network()
     network.load_state_dict(load_file(TOWN_EYES))
     return network.eval().to(best_device())

@@ -150,7 +150,7 @@ class PictureMasks:
         length_m, width_m, height_m = box.size_lwh_m
         # Above the ground and below the windows, which the lidar and the camera both see through.
         body = box.grown(-0.02 * min(length_m, width_m), -0.2 * height_m, -0.4 * height_m)
-        points_m = self.frame.points_m[body.contains(self.frame.points_m)]
+        points_m = self.frame.points_m[body.rows_inside(self.frame.points_m)]
         pixels = view.camera.project(points_m[view.camera.depth_m(points_m) > 0])
         pixels = pixels[shapely.contains_xy(view.clear, *pixels.T)]
         if len(pixels) < 2 * _POINTS:

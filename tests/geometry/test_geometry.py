@@ -76,3 +76,10 @@ def test_depth_decides_what_is_in_front_not_the_centres_distance():
     assert CAMERA.depth_m(car.centre_m) < CAMERA.depth_m(bus.centre_m)
     assert Sightlines("", CAMERA, [bus]).view(car).occluders == (0,)
     assert Sightlines("", CAMERA, [car]).view(bus).occluders == ()
+
+
+@given(st.tuples(*[st.floats(-1, 1)] * 4))
+def test_a_rotation_gives_its_quaternion_back(wxyz):
+    assume(math.hypot(*wxyz) > 1e-3)
+    back = Pose.from_wxyz(wxyz, [0, 0, 0]).wxyz
+    assert Quaternion.absolute_distance(Quaternion(back), Quaternion(wxyz).normalised) < 1e-9

@@ -74,6 +74,7 @@ class Stopwatch:
     def __init__(self) -> None:
         self.parts_s: dict[str, float] = defaultdict(float)
         self._part: Part = "other"
+        self._since_s = 0.0
 
     @property
     def elapsed_s(self) -> float:

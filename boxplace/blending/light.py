@@ -83,4 +83,4 @@ class Optics:
 
 
 def _slope(grey: Floats) -> Floats:
-    return cv2.magnitude(*np.gradient(grey))
+    return np.asarray(cv2.magnitude(*np.gradient(grey)))

@@ -95,5 +95,7 @@ def _spoilt(edit: Edit, request: PaintRequest, patch: Patch) -> Mask:
     camera, before = request.view.camera, request.picture[patch.window.slices()]
     own = dilated(patch.window.fill(camera.outline(edit.stance.grown(0.25, 0.1, 0.2))), 3)
     floor = dilated(patch.window.fill(camera.outline(edit.stance.floor(REACH_M))), 3)
-    brighter, darker = (exceeds(cv2.subtract(*pair), CHANGED_LEVELS) for pair in ((patch.pixels, before), (before, patch.pixels)))
+    brighter, darker = (
+        exceeds(cv2.subtract(*pair), CHANGED_LEVELS) for pair in ((patch.pixels, before), (before, patch.pixels))
+    )
     return np.asarray(~own & (brighter | (darker & ~floor)))

@@ -13,7 +13,7 @@ from boxplace.conditioning.example import Example
 from boxplace.models.card import ModelCard
 from boxplace.models.codecs import PatchCodec, VaeCodec
 from boxplace.models.device import painting_dtype
-from boxplace.models.kernels import compile_blocks, quicken_norms
+from boxplace.models.kernels import quicken_norms
 from boxplace.models.tokens import token_encoders
 
 EMPTY_PROMPT = 0
@@ -94,7 +94,9 @@ class Inpainter(torch.nn.Module):
             torch.nn.Module.to(network, painting_dtype(self.device))  # The override in diffusers only warns.
         quicken_norms(self)
         if compiled:
-            compile_blocks(self)
+            halves = (self.codec.vae.encoder, self.codec.vae.decoder) if isinstance(self.codec, VaeCodec) else ()
+            for network in filter(None, (self.unet, self.controlnet, *halves)):
+                network.compile()
         return self.requires_grad_(False).eval()
 
     def context(self, batch: Batch) -> Tensor:

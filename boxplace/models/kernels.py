@@ -1,12 +1,8 @@
 """Faster kernels for the stock networks. Their weights and results stay the same."""
 
 import torch
-from diffusers.models.attention import BasicTransformerBlock
-from diffusers.models.resnet import ResnetBlock2D
 from torch import Tensor
 from torch.nn import functional
-
-_BLOCK_SHAPES = 128
 
 
 class _Float32GroupNorm(torch.nn.GroupNorm):
@@ -25,11 +21,3 @@ def quicken_norms(model: torch.nn.Module) -> None:
     for layer in model.modules():
         if type(layer) is torch.nn.GroupNorm:
             layer.__class__ = _Float32GroupNorm
-
-
-def compile_blocks(model: torch.nn.Module) -> None:
-    """Blocks of one shape share their code, and it serves every batch and size: whole networks take far longer."""
-    torch._dynamo.config.recompile_limit = _BLOCK_SHAPES
-    for layer in model.modules():
-        if isinstance(layer, (ResnetBlock2D, BasicTransformerBlock)):
-            layer.compile(dynamic=True)

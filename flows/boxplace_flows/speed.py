@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from boxplace.benchmarking.speed.pipeline import pipeline_rows
-from boxplace.benchmarking.speed.tables import table_rows
-
 from boxplace.benchmarking.settings import SpeedSettings
 from boxplace.benchmarking.speed.mix import planned_crops
+from boxplace.benchmarking.speed.pipeline import pipeline_rows
 from boxplace.benchmarking.speed.rows import Row, table
 from boxplace.benchmarking.speed.samplers import agreement_row, quality_rows, small_rows, twin_rows
+from boxplace.benchmarking.speed.tables import table_rows
 from boxplace.benchmarking.speed.waiting import training_rows
 from boxplace.benchmarking.vouching import CASES, trial_for
 from boxplace.datasets.opening import open_dataset

@@ -34,12 +34,12 @@ $(VENV)/installed: pyproject.toml
 # Makes the shipped weights again.
 TOWN_WORK ?= boxplace-output/town-model
 town-model: install
-	test -d $(TOWN_WORK)/town || $(BIN)/boxplace town $(TOWN_WORK)/town --scenes 500 --frames 1 --seed 1
-	$(BIN)/boxplace train $(TOWN_WORK)/town $(TOWN_WORK)/model --preset small --steps 6000
+	test -d $(TOWN_WORK)/town || $(BIN)/boxplace town $(TOWN_WORK)/town --scenes 580 --frames 1 --seed 1 --val-scenes 80
+	$(BIN)/boxplace train $(TOWN_WORK)/town $(TOWN_WORK)/model --preset small --steps 6000 --distil-steps 0
 	$(BIN)/boxplace train $(TOWN_WORK)/town $(TOWN_WORK)/model --preset small --steps 12000
 	$(BIN)/python infra/town_eyes.py $(TOWN_WORK)/town
 	cp -R $(TOWN_WORK)/model/. boxplace/models/town
-	rm boxplace/models/town/checkpoint.safetensors
+	rm boxplace/models/town/checkpoint.safetensors boxplace/models/town/fast/checkpoint.safetensors
 
 town-judge: install
 	test -d $(TOWN_WORK)/judged || $(BIN)/boxplace town $(TOWN_WORK)/judged --scenes 230 --frames 2 --seed 5 --val-scenes 60

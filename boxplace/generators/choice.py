@@ -12,7 +12,7 @@ from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.edits.protocol import Generator
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest, digest_files
+from boxplace.files import digest, remembered_digest
 from boxplace.generators.transplant import Transplant
 from boxplace.models.card import TOWN_MODEL, own_digest, painting_folder, read_card
 from boxplace.preparing.crops import Crops, prepare_crops
@@ -66,7 +66,7 @@ class _Transplant:
         return GeneratorChoice(
             "transplant",
             dict(sorted(classes.items())),
-            digest_files(files),
+            remembered_digest(files),
             files,
             barren_scenes=barren,
         )
@@ -86,7 +86,9 @@ class _Render:
         for path in (path for paths in assets.files.values() for path in paths):
             load_gltf(path)  # A bad file is refused before any work.
         # A .gltf file keeps its buffers and textures beside it.
-        content = digest_files(sorted(path for path in folder.rglob("*") if path.is_file())) if folder else "built-in"
+        content = (
+            remembered_digest(sorted(path for path in folder.rglob("*") if path.is_file())) if folder else "built-in"
+        )
         return GeneratorChoice(
             "render",
             dict.fromkeys(assets.counts, 0),

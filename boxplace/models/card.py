@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from boxplace.conditioning.hints import HINT_CHANNELS
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest_files, staged
+from boxplace.files import remembered_digest, staged
 from boxplace.settings import Conditioning
 
 CARD_FILE = "model.json"
@@ -94,11 +94,11 @@ def write_card(card: ModelCard, folder: Path) -> None:
 
 def model_digest(folder: Path) -> str:
     """With the model that was distilled from it."""
-    return digest_files(model_files(folder))
+    return remembered_digest(model_files(folder))
 
 
 def own_digest(folder: Path) -> str:
-    return digest_files(_files(folder, read_card(folder)))
+    return remembered_digest(_files(folder, read_card(folder)))
 
 
 def model_files(folder: Path) -> list[Path]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.frames import Frame
 from boxplace.datasets.index import Dataset
-from boxplace.files import digest, digest_files, home, staged
+from boxplace.files import digest, home, remembered_digest, staged
 from boxplace.models.prompts import sam_source
 from boxplace.preparing.masks import MASK_FORMAT
 from boxplace.progress import Progress
@@ -47,7 +47,7 @@ def cached_rows(
     """`make` yields as many lists of rows as it is given frames."""
     frames = dataset.frames(scene)
     files = [p.path for f in frames for p in f.pictures] + [cloud.path for f in frames for cloud in f.clouds]
-    sensors = digest_files(path for path in files if path.is_file())
+    sensors = remembered_digest(path for path in files if path.is_file())
     path = home() / folder / f"{digest(dataset.fingerprint, scene.number, sensors, MASK_FORMAT, sam_source())}.arrow"
     if path.exists():
         advance(len(frames))

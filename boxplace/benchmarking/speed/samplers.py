@@ -177,7 +177,7 @@ def twin_rows(crops: Sequence[Crop], vouched: Vouched, work: Path, is_full: bool
     return race.rows("twin", peers, student) + [
         Row(
             f"twin/{key}",
-            f"The twin with {how}, against the recipe",
+            f"{name} with {how}, against the recipe",
             peers["recipe"][0] / s,
             "{:.1f}x",
             detail=_each(s),

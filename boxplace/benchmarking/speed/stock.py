@@ -6,8 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import diffusers
 import numpy as np
 import torch
+import transformers
 from diffusers import ControlNetModel, DDIMScheduler, StableDiffusionControlNetInpaintPipeline, UNet2DConditionModel
 
 from boxplace.arrays import Pixels
@@ -67,7 +69,9 @@ def stock_networks(folder: Path, options: Options) -> Stock:
 
 def stock_pipeline(base: Path, options: Options) -> Stock:
     """The prompts are encoded once, as its options allow."""
-    unet = UNet2DConditionModel.from_pretrained(base, subfolder="unet", torch_dtype=options.dtype)
+    for library in (diffusers, transformers):
+        library.utils.logging.disable_progress_bar()
+    unet = UNet2DConditionModel.from_pretrained(base, subfolder="unet", dtype=options.dtype)
     config = DDIMScheduler.from_pretrained(base, subfolder="scheduler", clip_sample=False).config
     # It gives its ControlNet the noisy latents alone.
     with torch.device("meta"):
@@ -77,7 +81,7 @@ def stock_pipeline(base: Path, options: Options) -> Stock:
         narrow, conditioning_embedding_out_channels=widths, load_weights_from_unet=False
     )
     pipeline = StableDiffusionControlNetInpaintPipeline.from_pretrained(
-        base, unet=unet, controlnet=controlnet.eval(), torch_dtype=options.dtype
+        base, unet=unet, controlnet=controlnet.eval(), dtype=options.dtype
     ).to(best_device())
     pipeline.set_progress_bar_config(disable=True)
     for network in (unet, controlnet, pipeline.vae.encoder, pipeline.vae.decoder):

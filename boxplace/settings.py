@@ -101,7 +101,7 @@ class TrainSettings(PrepareSettings):
     previews: int = Field(8, ge=0, le=64)
     """How many samples to paint for MLflow at each checkpoint."""
     minutes: float | None = Field(None, gt=0)
-    """Stop after this much training, preparation not counted."""
+    """Stop after this much training; preparing and distilling are not counted."""
     steps: int | None = Field(None, ge=1)
     """Stop after this many steps; with no limit given, the preset's length."""
     distil_steps: int | None = Field(None, ge=0)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import groupby
 
 import numpy as np
@@ -83,7 +84,8 @@ class Trial:
         least = min(MIN_CASES, settings.cases)
         if (count := min(len(self._cases), len(self._others))) < least:
             raise BoxplaceError(f"{dataset.dataroot}: has {count} views to compare samplers on, and that takes {least}")
-        self._references: dict[int, Floats] = {}
+        self._references = cache(lambda side_px: _features([resize(c.crop.picture, side_px) for c in self._others]))
+        self._references(card.side_px)  # Now, since a network that cannot be downloaded should cost no training.
 
     def __len__(self) -> int:
         return len(self._cases) * self._seeds
@@ -129,12 +131,10 @@ class Trial:
             squares.append(np.where(crop.mask[..., None], resize(painting, side_px), crop.picture))
             sights.append(Sight.of(squares[-1], camera, case.box))
             rows.append({"painter": "", "task": "", "seed": seed, "vehicle_class": crop.vehicle_class})
-        if side_px not in self._references:
-            self._references[side_px] = _features([resize(case.crop.picture, side_px) for case in self._others])
         judged = (
             pd.DataFrame(rows).join(load_judge(self._judge).errors(sights)).assign(inception=list(_features(squares)))
         )
-        (line,) = lines_of(judged, self._references[side_px])
+        (line,) = lines_of(judged, self._references(side_px))
         return Quality(line.figures | self.variety(paintings, side_px).figures)
 
     def variety(self, paintings: Sequence[Pixels], side_px: int) -> Quality:

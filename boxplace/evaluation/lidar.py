@@ -7,6 +7,7 @@ import pandas as pd
 
 from boxplace.edits.types import SCORED_RANGE_M
 from boxplace.export.source import scene_number, source_of
+from boxplace.store.shard import lidar_ms_per_sweep
 from boxplace.store.store import Store
 
 BAND_M = 10
@@ -41,4 +42,4 @@ def measure_returns(path: Path) -> tuple[pd.DataFrame, float]:
     )
     table = groups.agg(boxes=("lidar", "size"), lidar=("lidar", "median"), radar=("radar", "mean")).unstack().dropna()
     summaries = [store.summary(key) for key in store.provenance.shards]
-    return table, 1000 * sum(s.scanning_s for s in summaries) / max(sum(s.lidar_sweeps for s in summaries), 1)
+    return table, lidar_ms_per_sweep(summaries)

@@ -13,7 +13,7 @@ from boxplace.conditioning.example import Example
 from boxplace.models.card import ModelCard
 from boxplace.models.codecs import PatchCodec, VaeCodec
 from boxplace.models.device import painting_dtype
-from boxplace.models.kernels import quicken_norms
+from boxplace.models.kernels import compile_networks, quicken_norms
 from boxplace.models.tokens import token_encoders
 
 EMPTY_PROMPT = 0
@@ -95,8 +95,7 @@ class Inpainter(torch.nn.Module):
         quicken_norms(self)
         if compiled:
             halves = (self.codec.vae.encoder, self.codec.vae.decoder) if isinstance(self.codec, VaeCodec) else ()
-            for network in filter(None, (self.unet, self.controlnet, *halves)):
-                network.compile()
+            compile_networks(filter(None, (self.unet, self.controlnet, *halves)))
         return self.requires_grad_(False).eval()
 
     def context(self, batch: Batch) -> Tensor:

@@ -107,6 +107,12 @@ def _small(classes: tuple[str, ...], settings: TrainSettings) -> Inpainter:
     )
 
 
+def freeze_base(unet: Any, has_exemplar: bool) -> None:
+    """Of Stable Diffusion's UNet, only the up-blocks and added layers train, unless an exemplar replaces the prompt."""
+    for name, weight in unet.named_parameters():
+        weight.requires_grad = has_exemplar or name.startswith(("up_blocks", "position_net")) or ".fuser." in name
+
+
 def _sd2(classes: tuple[str, ...], settings: TrainSettings) -> Inpainter:
     from transformers import AutoModel, CLIPTextModel, CLIPTokenizer  # Slow to import, and needed only here.
 
@@ -129,12 +135,10 @@ def _sd2(classes: tuple[str, ...], settings: TrainSettings) -> Inpainter:
         prompts = encoder(tokenizer(texts, padding="max_length", return_tensors="pt").input_ids).last_hidden_state
     halvings = len(vae.config.block_out_channels) - 1
     controlnet = _controlnet(unet, settings.conditioning, HINT_WIDTHS[: halvings + 1])
-    added: list[str] = []
     if settings.conditioning == "corner-tokens":
         weights, unet = unet.state_dict(), UNet2DConditionModel.from_config(unet.config, attention_type="gated")
-        added = unet.load_state_dict(weights, strict=False).missing_keys
-    for name, weight in unet.named_parameters():
-        weight.requires_grad = settings.exemplar or name.startswith("up_blocks") or name in added
+        unet.load_state_dict(weights, strict=False)
+    freeze_base(unet, settings.exemplar)
     dino, exemplar = None, None
     if settings.exemplar:
         dino = pretrained(AutoModel, settings.exemplar_encoder)

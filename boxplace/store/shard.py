@@ -33,10 +33,14 @@ class ShardSummary(BaseModel):
     bad_frames: list[str] = []  # Why each was skipped.
     working_s: float = 0
     segmenting_s: float = 0  # Part of the working time.
-    scanning_s: float = 0  # Likewise: putting the vehicles into so many lidar sweeps.
+    scanning_s: float = 0  # Likewise: all work on the lidar, for so many edited sweeps.
     lidar_sweeps: int = 0
     peak_memory_bytes: int = 0
     parts_s: dict[str, float] = {}  # All of the working time, by what it went to.
+
+
+def lidar_ms_per_sweep(summaries: Sequence[ShardSummary]) -> float:
+    return 1000 * sum(one.scanning_s for one in summaries) / max(sum(one.lidar_sweeps for one in summaries), 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ from boxplace.models.card import FAST_FOLDER, FastCard, ModelCard, own_digest, r
 from boxplace.models.codecs import VaeCodec
 from boxplace.models.folder import load_model
 from boxplace.models.inpainter import Batch, Inpainter, collate
-from boxplace.models.presets import PRESETS, Preset
+from boxplace.models.presets import PRESETS, Preset, freeze_base
 from boxplace.models.sampler import Solver, denoise
 from boxplace.settings import TrainSettings
 from boxplace.training.data import training_example
@@ -84,6 +84,8 @@ class Distiller(Trainer):
     def _build(self) -> Inpainter:
         settings, student = self.settings, load_model(self.settings.model)
         card = student.card
+        if card.preset == "sd2":
+            freeze_base(student.unet, bool(card.exemplar))
         self._teacher = load_model(settings.model).for_painting() if card.guidance != 1 else None
         self._paintings: dict[int, Tensor] = {}
         paints = {} if self._teacher or card.exemplar else {name: self._palette(card, name) for name in card.classes}

@@ -1,5 +1,6 @@
 """Runs the training loop here, or in one process per GPU of this machine."""
 
+import gc
 import logging
 import os
 import socket
@@ -35,7 +36,10 @@ def train(
 ) -> ModelCard:
     check_settings(settings)
     if settings.gpus == 1:
-        return stage(settings, crop_files, scenes).run(tracker)
+        card = stage(settings, crop_files, scenes).run(tracker)
+        gc.collect()  # accelerate's wrapper keeps the model in a cycle, and the next stage needs its memory.
+        torch.cuda.empty_cache()
+        return card
     queue = get_context("spawn").SimpleQueue()
     receivers: dict[str, Any] = {"metrics": tracker.metrics, "picture": tracker.picture, "log": log.info}
     with tempfile.TemporaryDirectory() as folder:

@@ -22,6 +22,7 @@ from boxplace.progress import Progress, clock, log
 from boxplace.report.examples import examples, sheet
 from boxplace.report.outcome import Outcome
 from boxplace.settings import AugmentSettings, make_settings
+from boxplace.store.shard import lidar_ms_per_sweep
 from boxplace.store.store import Store
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_output
@@ -77,9 +78,7 @@ def fill_store(job: Job, store: Store, shards: list[Shard], workers: Workers, ru
             "edits_per_second": made / (time.monotonic() - started_s),
             "worker_seconds": sum(summary.working_s for summary in summaries),
             "segmenting_seconds": sum(summary.segmenting_s for summary in summaries),
-            "lidar_ms_per_sweep": 1000
-            * sum(s.scanning_s for s in summaries)
-            / max(sum(s.lidar_sweeps for s in summaries), 1),
+            "lidar_ms_per_sweep": lidar_ms_per_sweep(summaries),
             "worker_peak_memory_bytes": max(summary.peak_memory_bytes for summary in summaries),
         }
     )

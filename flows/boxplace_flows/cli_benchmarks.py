@@ -110,7 +110,7 @@ def lidar(store: StorePath) -> None:
     from boxplace.evaluation.lidar import measure_returns
 
     table, sweep_ms = measure_returns(store)
-    log.info(f"{table.round(2).to_string()}\nEditing a lidar sweep took {sweep_ms:.1f} ms.")
+    log.info(f"{table.round(2).to_string()}\nAll work on the lidar took {sweep_ms:.1f} ms for each edited sweep.")
 
 
 @benchmark.command()

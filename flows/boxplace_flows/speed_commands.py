@@ -24,11 +24,12 @@ _SCENES, _FRAMES, _EDITS_PER_FRAME = 10, 12, 2.5
 class _Timing(NamedTuple):
     whole_s: float
     shards_s: float  # From starting the workers to the last shard's end.
+    working_s: float  # Within the shards alone.
     edits: int
     worker_bytes: float
 
     def __str__(self) -> str:
-        return f"{self.edits:,} edits in {self.shards_s:.1f} s ({self.whole_s:.1f} s for the command)"
+        return f"{self.edits:,} made in {self.working_s:.1f} s of work, {self.whole_s:.1f} s for the command"
 
 
 def command_rows(dataroot: Path, version: str | None, work: Path, share: float = 1.0) -> list[Row]:
@@ -82,16 +83,22 @@ def _scaling_rows(work: Path, share: float) -> list[Row]:
             one.shards_s / two.shards_s,
             "{:.2f}x",
             at_least=1.7,
-            detail=f"{_SCENES} shards; one worker: {one}; two: {two}",
+            detail=f"{_SCENES} shards; {one.edits} edits in {one.shards_s:.1f} s and {two.shards_s:.1f} s",
         ),
-        Row("commands/two_workers_whole", "The same with the command's start", one.whole_s / two.whole_s, "{:.2f}x"),
+        Row(
+            "commands/two_workers_whole",
+            "The same with the command's start",
+            one.whole_s / two.whole_s,
+            "{:.2f}x",
+            detail=f"{one.whole_s:.1f} s and {two.whole_s:.1f} s",
+        ),
     ]
     for name, tenth in tenths.items():
         rows += [
             Row(
                 f"commands/ten_times_{name}",
-                f"10 times the {name}: the shards' time",
-                one.shards_s / tenth.shards_s,
+                f"10 times the {name}: the time within the shards",
+                one.working_s / tenth.working_s,
                 "{:.1f}x",
                 at_most=11,
                 detail=f"{one}, against {tenth}",
@@ -118,7 +125,13 @@ def _augment(work: Path, variables: Mapping[str, str], dataroot: object, *flags:
     experiments = [found.experiment_id for found in client.search_experiments(filter_string=f"name = '{EXPERIMENT}'")]
     metrics = client.search_runs(experiments, max_results=1)[0].data.metrics
     edits = round(metrics["edits"])
-    return _Timing(whole_s, edits / metrics["edits_per_second"], edits, metrics["worker_peak_memory_bytes"])
+    return _Timing(
+        whole_s,
+        edits / metrics["edits_per_second"],
+        metrics["worker_seconds"],
+        edits,
+        metrics["worker_peak_memory_bytes"],
+    )
 
 
 def _run(work: Path, variables: Mapping[str, str], *arguments: object) -> float:

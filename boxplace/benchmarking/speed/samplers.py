@@ -180,7 +180,7 @@ def twin_rows(crops: Sequence[Crop], vouched: Vouched, work: Path, is_full: bool
             f"{name} with {how}, against the recipe",
             peers["recipe"][0] / s,
             "{:.1f}x",
-            detail=_each(s),
+            detail=f"{_each(s)}; {peers['stock'][0] / s:.1f}x {_BARS['stock']}",
         )
         for (key, how), s in own_s.items()
     ]

@@ -18,6 +18,7 @@ from boxplace.conditioning.example import Example
 from boxplace.models.device import best_device, painting_dtype
 from boxplace.models.folder import load_model
 from boxplace.models.inpainter import collate
+from boxplace.models.kernels import compile_networks
 from boxplace.models.presets import HINT_WIDTHS
 from boxplace.models.sampler import Solver, as_pixels, sample
 from boxplace.preparing.crops import TRAINED_CLASSES
@@ -41,11 +42,12 @@ class Options:
     def dtype(self) -> torch.dtype:
         return painting_dtype(best_device()) if self.half else torch.float32
 
-    def apply(self, network: Any) -> None:
+    def apply(self, *networks: Any) -> None:
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
-        torch.nn.Module.to(network, best_device(), self.dtype, memory_format=layout)  # type: ignore[call-overload]
+        for network in networks:
+            torch.nn.Module.to(network, best_device(), self.dtype, memory_format=layout)  # type: ignore[call-overload]
         if self.compiled:
-            network.compile()
+            compile_networks(networks)
 
     def in_batches(self, paint: Paint) -> Paint:
         def batched(examples: Sequence[Example], seeds: Sequence[int]) -> list[Pixels]:
@@ -62,8 +64,7 @@ class Options:
 def stock_networks(folder: Path, options: Options) -> Stock:
     """No stock pipeline takes a model without a VAE, so our loop calls the stock networks and solvers."""
     model = load_model(folder)
-    for network in (model.unet, model.controlnet):
-        options.apply(network)
+    options.apply(model.unet, model.controlnet)
     return lambda solver: options.in_batches(lambda examples, seeds: list(sample(model, examples, seeds, solver)))
 
 
@@ -84,8 +85,7 @@ def stock_pipeline(base: Path, options: Options) -> Stock:
         base, unet=unet, controlnet=controlnet.eval(), dtype=options.dtype
     ).to(best_device())
     pipeline.set_progress_bar_config(disable=True)
-    for network in (unet, controlnet, pipeline.vae.encoder, pipeline.vae.decoder):
-        options.apply(network)
+    options.apply(unet, controlnet, pipeline.vae.encoder, pipeline.vae.decoder)
     with torch.no_grad():
         texts = ["", *(f"an image of a {name}" for name in TRAINED_CLASSES)]
         prompts = pipeline.encode_prompt(texts, best_device(), 1, False)[0]

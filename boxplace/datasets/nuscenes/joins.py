@@ -116,7 +116,7 @@ def _attributes(tables: Path, lists: pa.Array) -> pa.Array:
 def _visibilities(tables: Path, tokens: pa.Array) -> Ints:
     rows, encoded = t.read_table(tables, "visibility", t.Visibility).values(), tokens.dictionary_encode()
     levels = {row.token: VISIBILITY_NAMES.index(row.level) + 1 for row in rows if row.level in VISIBILITY_NAMES}
-    return np.take([levels.get(token, 0) for token in encoded.dictionary.to_pylist()], encoded.indices).astype(int)
+    return np.asarray(np.take([levels.get(token, 0) for token in encoded.dictionary.to_pylist()], encoded.indices), int)
 
 
 def _places_within(groups: Ints) -> Ints:

@@ -38,8 +38,10 @@ town-model: install
 	$(BIN)/boxplace train $(TOWN_WORK)/town $(TOWN_WORK)/model --preset small --steps 6000 --distil-steps 0
 	$(BIN)/boxplace train $(TOWN_WORK)/town $(TOWN_WORK)/model --preset small --steps 12000
 	$(BIN)/python infra/town_eyes.py $(TOWN_WORK)/town
+	rm -r boxplace/models/town
 	cp -R $(TOWN_WORK)/model/. boxplace/models/town
 	rm boxplace/models/town/checkpoint.safetensors boxplace/models/town/fast/checkpoint.safetensors
+	$(BIN)/python infra/town_student.py $(TOWN_WORK)/town
 
 town-judge: install
 	test -d $(TOWN_WORK)/judged || $(BIN)/boxplace town $(TOWN_WORK)/judged --scenes 230 --frames 2 --seed 5 --val-scenes 60

@@ -13,6 +13,7 @@ from boxplace.settings import Conditioning
 
 CARD_FILE = "model.json"
 FAST_FOLDER = "fast"  # Within a model's folder: the model that was distilled from it.
+WEIGHTS_FILE, PACKED_FILE = "diffusion_pytorch_model.safetensors", "packed.npz"
 TOWN_MODEL = Path(__file__).with_name("town")
 
 
@@ -49,6 +50,7 @@ class ModelCard(BaseModel, frozen=True):
     scenes: tuple[str, ...] = ()
     held_out_scenes: tuple[str, ...] = ()
     fast: FastCard | None = None  # For a distilled model.
+    is_packed: bool = False  # Only the shipped student is.
 
     @property
     def has_passed(self) -> bool:
@@ -125,7 +127,11 @@ def painting_folder(folder: Path, fast: bool | None) -> Path:
 def _files(folder: Path, card: ModelCard) -> list[Path]:
     networks = ["unet"] + ["controlnet"] * (card.conditioning in HINT_CHANNELS) + ["vae"] * (card.patch_px is None)
     names = [CARD_FILE, "prompts.safetensors", "scheduler/scheduler_config.json"]
-    names += [f"{name}/{file}" for name in networks for file in ("config.json", "diffusion_pytorch_model.safetensors")]
+    names += [
+        f"{name}/{file}"
+        for name in networks
+        for file in ("config.json", PACKED_FILE if card.is_packed else WEIGHTS_FILE)
+    ]
     names += ["tokens.safetensors"] * card.has_tokens
     names += ["dino/config.json"] * bool(card.exemplar and card.exemplar.has_dino)
     return [folder / name for name in names]

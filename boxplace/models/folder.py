@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import torch
 from diffusers import AutoencoderKL, AutoencoderTiny, ControlNetModel, DDIMScheduler, UNet2DConditionModel
@@ -10,10 +11,11 @@ from safetensors.torch import load_file, save_file
 
 from boxplace.conditioning.hints import HINT_CHANNELS
 from boxplace.errors import BoxplaceError
-from boxplace.models.card import CARD_FILE, ModelCard, read_card, write_card
+from boxplace.models.card import CARD_FILE, PACKED_FILE, WEIGHTS_FILE, ModelCard, read_card, write_card
 from boxplace.models.codecs import PatchCodec, VaeCodec
 from boxplace.models.device import best_device
 from boxplace.models.inpainter import Inpainter
+from boxplace.models.packing import unpack
 
 
 def save_model(model: Inpainter, folder: Path, dtype: torch.dtype) -> None:
@@ -23,7 +25,7 @@ def save_model(model: Inpainter, folder: Path, dtype: torch.dtype) -> None:
     for name, network in {"unet": model.unet, "controlnet": model.controlnet, "vae": vae}.items():
         if network:
             network.save_config(folder / name)
-            _save_weights(network, folder / name / "diffusion_pytorch_model.safetensors", dtype)
+            _save_weights(network, folder / name / WEIGHTS_FILE, dtype)
     if model.tokens:
         _save_weights(model.tokens, folder / "tokens.safetensors", dtype)
     if model.card.exemplar and model.card.exemplar.has_dino:
@@ -31,7 +33,7 @@ def save_model(model: Inpainter, folder: Path, dtype: torch.dtype) -> None:
         dino.config.save_pretrained(folder / "dino")
     model.scheduler.save_config(folder / "scheduler")
     save_file({"prompts": model.prompt_table.cpu().contiguous()}, folder / "prompts.safetensors")
-    write_card(model.card, folder)
+    write_card(model.card.model_copy(update={"is_packed": False}), folder)
 
 
 def _save_weights(network: torch.nn.Module, path: Path, dtype: torch.dtype) -> None:
@@ -40,19 +42,24 @@ def _save_weights(network: torch.nn.Module, path: Path, dtype: torch.dtype) -> N
 
 def load_model(folder: Path) -> Inpainter:
     card = read_card(folder)
-    options = {"use_safetensors": True, "local_files_only": True}
+
+    def network(kind: Any, name: str) -> Any:
+        if not card.is_packed:
+            return kind.from_pretrained(folder / name, use_safetensors=True, local_files_only=True)
+        unpack(made := kind.from_config(kind.load_config(folder / name)), folder / name / PACKED_FILE)
+        return made
+
     try:
-        unet = UNet2DConditionModel.from_pretrained(folder / "unet", **options)
-        is_hinted = card.conditioning in HINT_CHANNELS
-        controlnet = ControlNetModel.from_pretrained(folder / "controlnet", **options) if is_hinted else None
+        unet = network(UNet2DConditionModel, "unet")
+        controlnet = network(ControlNetModel, "controlnet") if card.conditioning in HINT_CHANNELS else None
         vae = AutoencoderTiny if card.fast and card.fast.tiny_vae else AutoencoderKL
-        codec = PatchCodec(card.patch_px) if card.patch_px else VaeCodec(vae.from_pretrained(folder / "vae", **options))
+        codec = PatchCodec(card.patch_px) if card.patch_px else VaeCodec(network(vae, "vae"))
         scheduler = DDIMScheduler.from_pretrained(folder / "scheduler")
         prompts = load_file(folder / "prompts.safetensors")["prompts"]
         model = Inpainter(card, unet, controlnet, codec, scheduler, prompts, _empty_dino(folder, card)).float().eval()
         if card.has_tokens:
             model.tokens.load_state_dict(load_file(folder / "tokens.safetensors"))
-    except (OSError, ValueError, RuntimeError, KeyError, SafetensorError) as error:
+    except (OSError, ValueError, RuntimeError, KeyError, SafetensorError, BadZipFile) as error:
         raise BoxplaceError(f"{folder}: damaged model ({str(error).strip().splitlines()[0]})") from None
     model.to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
     return model

@@ -1,12 +1,14 @@
 import shutil
 
 import pytest
+import torch
 
 from boxplace.benchmarking.figures import Figure
 from boxplace.benchmarking.quality import Quality
 from boxplace.benchmarking.vouching import trial_for, vouch
 from boxplace.errors import BoxplaceError
 from boxplace.models.card import TOWN_MODEL, model_digest, painting_folder, read_card, write_card
+from boxplace.models.packing import pack, unpack
 from boxplace.preparing.crops import prepare_crops
 from boxplace.preparing.scene_cache import prepare_here
 from boxplace.settings import TrainSettings
@@ -79,3 +81,12 @@ def test_a_crop_gets_the_least_size_that_passed_and_loses_nothing():
 def test_a_figure_may_be_a_tenth_worse(name, values, short):
     own, usual = (Quality({name: Figure.over(numbers)}) for numbers in (values, [100, 100]))
     assert own.shortfalls(usual, [name]) == short
+
+
+def test_packed_weights_come_back_within_a_hundredth_of_the_largest(tmp_path):
+    torch.manual_seed(0)
+    own, other = (torch.nn.Sequential(torch.nn.Conv2d(3, 7, 3), torch.nn.Linear(7, 5)) for _ in range(2))
+    pack(own.to(memory_format=torch.channels_last), tmp_path / "packed.npz")
+    unpack(other, tmp_path / "packed.npz")
+    largest = max(weight.abs().max().item() for weight in own.parameters())
+    torch.testing.assert_close(other.state_dict(), own.state_dict(), rtol=0, atol=largest / 100)

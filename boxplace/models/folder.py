@@ -24,6 +24,7 @@ def save_model(model: Inpainter, folder: Path, dtype: torch.dtype) -> None:
     vae = model.codec.vae if isinstance(model.codec, VaeCodec) else None
     for name, network in {"unet": model.unet, "controlnet": model.controlnet, "vae": vae}.items():
         if network:
+            network.register_to_config(_name_or_path="")  # Where it was loaded from is no part of it.
             network.save_config(folder / name)
             _save_weights(network, folder / name / WEIGHTS_FILE, dtype)
     if model.tokens:

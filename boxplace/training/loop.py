@@ -120,8 +120,8 @@ class Trainer:
 
     def run(self, tracker: Tracker) -> ModelCard:
         state, losses, saved_s = self.state, [], self.state.trained_s
-        # Dask's workers may start no processes, and on a CPU any would take cores from the model.
-        helpers = 0 if multiprocessing.current_process().daemon or self.model.device.type == "cpu" else 4
+        # Dask's workers may start no processes. On a CPU one is enough, and more would take cores from the model.
+        helpers = 0 if multiprocessing.current_process().daemon else 1 if self.model.device.type == "cpu" else 4
         pinned = self.model.device.type == "cuda"
         loader = iter(DataLoader(self.batches, None, sampler=self._keys(), num_workers=helpers, pin_memory=pinned))
         progress, first_s = Progress(self.label, 100, "%", done=100 * self.share_done), state.trained_s

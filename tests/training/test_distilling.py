@@ -31,7 +31,10 @@ def distiller(town, tmp_path):
 
 def test_a_student_that_fails_its_check_is_not_the_default(distiller, town, notebook, tmp_path):
     folder = tmp_path / "model"
-    student = distiller("model", 2).run(notebook)
+    blind = distiller("model", 1)
+    for weight in blind.model.controlnet.controlnet_cond_embedding.parameters():
+        weight.data.zero_()
+    student = blind.run(notebook)
     assert painting_folder(folder, None) == folder and painting_folder(folder, True) == folder / "fast"
     only_full = student.fast.model_copy(update={"sides_px": (96,)})
     write_card(student.model_copy(update={"fast": only_full}), folder / "fast")

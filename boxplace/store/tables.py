@@ -51,7 +51,8 @@ def make_table(table: str, rows: Iterable[Row]) -> pd.DataFrame:
 
 def to_arrays(table: str, frame: pd.DataFrame) -> dict[str, Floats]:
     (text_name, texts), (number_name, numbers) = column_names(table).items()
-    return {text_name: frame[texts].fillna("").to_numpy(object), number_name: frame[numbers].to_numpy(float)}
+    text = frame[texts].astype(object).fillna("")  # A column that no row sets is one of floats, which takes no text.
+    return {text_name: text.to_numpy(object), number_name: frame[numbers].to_numpy(float)}
 
 
 def from_arrays(table: str, arrays: Mapping[str, Floats]) -> pd.DataFrame:

@@ -4,6 +4,8 @@ import os
 
 import torch
 
+CPU = torch.device("cpu")
+
 
 def best_device() -> torch.device:
     # torch goes on seeing a GPU that was hidden after its first look, which importing diffusers already takes.

@@ -12,7 +12,7 @@ from boxplace.arrays import Pixels
 from boxplace.conditioning.example import Example
 from boxplace.models.card import ModelCard
 from boxplace.models.codecs import PatchCodec, VaeCodec
-from boxplace.models.device import painting_dtype
+from boxplace.models.device import CPU, painting_dtype
 from boxplace.models.kernels import compile_networks, quicken_norms
 from boxplace.models.tokens import token_encoders
 
@@ -43,9 +43,9 @@ class Steering(NamedTuple):
     attention: dict[str, Any] | None
 
 
-def collate(examples: Sequence[Example], classes: Sequence[str]) -> Batch:
-    def stacked(arrays: list[Pixels]) -> Tensor:
-        return torch.from_numpy(np.stack(arrays)).permute(0, 3, 1, 2).float()
+def collate(examples: Sequence[Example], classes: Sequence[str], device: torch.device = CPU) -> Batch:
+    def stacked(arrays: list[Pixels]) -> Tensor:  # As bytes they reach a GPU sooner than as floats.
+        return torch.from_numpy(np.stack(arrays)).to(device).permute(0, 3, 1, 2).float()
 
     return Batch(
         stacked([example.picture for example in examples]) / 127.5 - 1,
@@ -56,7 +56,7 @@ def collate(examples: Sequence[Example], classes: Sequence[str]) -> Batch:
         torch.tensor([1 + classes.index(example.vehicle_class) for example in examples]),
         torch.zeros(len(examples), dtype=torch.bool),
         [example.vehicle_class for example in examples],
-    )
+    ).to(device)
 
 
 class Inpainter(torch.nn.Module):

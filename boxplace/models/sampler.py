@@ -40,7 +40,7 @@ class Solver:
 @torch.inference_mode()
 def sample(model: Inpainter, examples: Sequence[Example], seeds: Sequence[int], solver: Solver | None = None) -> Pixels:
     """Whole crops, all of one size; the caller keeps what is inside the mask."""
-    batch = collate(examples, model.card.classes).to(model.device)
+    batch = collate(examples, model.card.classes, model.device)
     pictures = denoise(model, batch, [torch.Generator().manual_seed(seed) for seed in seeds], solver)
     return as_pixels(pictures)
 

@@ -41,7 +41,7 @@ def test_painting_keeps_every_tensor_on_the_models_device(crops, twin, preset, c
         paints = dict.fromkeys(crops.classes, ("ff0000",)) if preset == "small" else {}
         model.card = student_card(model.card, "", 2, paints=paints)
     model = model.to("meta").for_painting()
-    batch = collate([Example.of(crops[0], conditioning, 32)] * 2, crops.classes).to(model.device)
+    batch = collate([Example.of(crops[0], conditioning, 32)] * 2, crops.classes, model.device)
     with OneDevice():
         pictures = denoise(model, batch, [torch.Generator(), torch.Generator()], Solver.of(model.card, 2))
         assert pictures.is_meta and pictures.shape == batch.pictures.shape

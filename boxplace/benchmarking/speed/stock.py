@@ -91,7 +91,7 @@ def stock_pipeline(base: Path, options: Options) -> Stock:
         prompts = pipeline.encode_prompt(texts, best_device(), 1, False)[0]
 
     def paint(solver: Solver, examples: Sequence[Example], seeds: Sequence[int]) -> list[Pixels]:
-        pipeline.scheduler, batch = solver.scheduler(config), collate(examples, TRAINED_CLASSES)
+        pipeline.scheduler, batch = solver.scheduler(config), collate(examples, TRAINED_CLASSES, best_device())
         pictures = pipeline(
             image=(batch.pictures + 1) / 2,
             mask_image=batch.masks,

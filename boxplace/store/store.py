@@ -179,5 +179,6 @@ def _write_arrays(group: zarr.Group, arrays: dict[str, Floats], columns: dict[st
 
 
 def _checksum(values: Floats) -> str:
-    content = json.dumps(values.tolist()).encode() if values.dtype == object else values.tobytes()
+    is_text = values.dtype.kind in "OT"  # With numpy 2, Zarr reads text as a type of its own.
+    content = json.dumps(values.tolist()).encode() if is_text else values.tobytes()
     return hashlib.sha256(content).hexdigest()

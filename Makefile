@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 PREFECT_PORT ?= 4200
 MLFLOW_PORT ?= 5000
@@ -26,9 +26,11 @@ docs: install
 
 install: $(VENV)/installed
 
-$(VENV)/installed: pyproject.toml
+$(VENV)/installed: pyproject.toml .python-version
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	@# Tests and one benchmark compare with the devkit. It pins a numpy that has no build for this Python.
+	$(BIN)/pip install --quiet --no-deps "nuscenes-devkit>=1.2"
 	touch $@
 
 # Makes the shipped weights again.

@@ -129,5 +129,5 @@ def _fit(yes: Floats, no: Floats) -> Floats:
     rows: Floats = np.vstack([yes, no])
     answers: Ints = np.arange(len(rows)) < len(yes)
     scale = 20 / np.sqrt(np.square(rows).sum(1).mean())
-    model = LogisticRegression(C=0.3, class_weight="balanced", max_iter=1000).fit(rows * scale, answers)
+    model = LogisticRegression(alpha=1 / 0.3, class_weight="balanced", max_iter=1000).fit(rows * scale, answers)
     return np.append(model.coef_[0] * scale, model.intercept_)

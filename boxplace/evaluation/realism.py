@@ -70,7 +70,7 @@ def probe_auc(real: Sequence[Floats], other: Sequence[Floats], vehicles: Sequenc
     if min(len(set(vehicles[: len(real)])), len(set(vehicles[len(real) :]))) < FOLDS:
         return float("nan")
     truth = np.repeat([0, 1], [len(real), len(other)])
-    probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, class_weight="balanced", max_iter=1000))
+    probe = make_pipeline(StandardScaler(), LogisticRegression(alpha=100, class_weight="balanced", max_iter=1000))
     folds = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=0)
     guesses = cross_val_predict(
         probe, np.array([*real, *other]), truth, groups=vehicles, cv=folds, method="decision_function"

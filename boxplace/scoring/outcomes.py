@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import shapely
-from nuscenes.eval.detection.utils import category_to_detection_name
 from pydantic import BaseModel
 
 from boxplace.datasets.frames import Annotation, Frame
@@ -21,7 +20,7 @@ from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import wrap_rad
 from boxplace.meshes.standins import likely_silhouette
 from boxplace.progress import log
-from boxplace.scoring.results import CLASS_RANGES_M, MATCH_DISTANCE_M, Detection, match, read_results
+from boxplace.scoring.results import CLASS_OF_CATEGORY, CLASS_RANGES_M, MATCH_DISTANCE_M, Detection, match, read_results
 from boxplace.settings import TWO_WHEELERS, VEHICLE_CLASSES
 from boxplace.store.store import Store
 from boxplace.store.tables import annotations_of
@@ -180,7 +179,7 @@ def _files(folder: Path, variants: Sequence[str]) -> dict[str, Path]:
 
 
 def _class_of(label: Annotation) -> str:
-    return category_to_detection_name(label.category) or label.vehicle_class
+    return CLASS_OF_CATEGORY.get(label.category) or label.vehicle_class
 
 
 def _counts(frame: Frame, name: str, centre_m: Sequence[float]) -> bool:

@@ -14,13 +14,20 @@ from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import Pose
 
 MAX_RESULTS_BYTES = 2_000_000_000
-# The next three are the devkit's `detection_cvpr_2019`.
+# The next four are the devkit's `detection_cvpr_2019`.
 MAX_BOXES_PER_SAMPLE = 500
 MATCH_DISTANCE_M = 2.0
 CLASS_RANGES_M = (
     dict.fromkeys(("car", "truck", "bus", "trailer", "construction_vehicle"), 50.0)
     | dict.fromkeys(("pedestrian", "motorcycle", "bicycle"), 40.0)
     | dict.fromkeys(("traffic_cone", "barrier"), 30.0)
+)
+CLASS_OF_CATEGORY = (
+    {f"vehicle.{name}": name for name in ("car", "truck", "trailer", "motorcycle", "bicycle")}
+    | {f"vehicle.bus.{kind}": "bus" for kind in ("rigid", "bendy")}
+    | {f"human.pedestrian.{who}": "pedestrian" for who in ("adult", "child", "construction_worker", "police_officer")}
+    | {"vehicle.construction": "construction_vehicle"}
+    | {"movable_object.trafficcone": "traffic_cone", "movable_object.barrier": "barrier"}
 )
 
 

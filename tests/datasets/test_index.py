@@ -5,10 +5,14 @@ import shutil
 import numpy as np
 import pytest
 from nuscenes import NuScenes
+from nuscenes.map_expansion import arcline_path_utils
 from nuscenes.map_expansion.map_api import NuScenesMap
 from nuscenes.utils.geometry_utils import view_points
+from nuscenes.utils.splits import create_splits_scenes
 
 from boxplace.datasets.nuscenes import columns
+from boxplace.datasets.nuscenes.lanes import LanePath
+from boxplace.datasets.nuscenes.splits import official_scenes
 from boxplace.datasets.opening import open_dataset
 from boxplace.errors import BoxplaceError
 from boxplace.planning.site import Site
@@ -41,6 +45,24 @@ def test_the_map_expansion_is_preferred_and_agrees_with_the_raster_and_the_devki
     assert 0.1 < np.mean(theirs) < 0.95
     for road in (vector, raster):
         assert (road.contains(points_m) == theirs).mean() > 0.98
+
+
+@pytest.mark.parametrize("shape", ["LSL", "LSR", "RSL", "RSR", "LRL", "RLR"])
+def test_a_lanes_poses_lie_where_the_devkit_puts_them(shape):
+    random = np.random.default_rng(0)
+    for _ in range(20):
+        lengths_m = random.uniform(0, 20, 3) * [random.integers(2), 1, random.integers(2)]
+        path = {"start_pose": random.uniform(-3, 3, 3), "radius": random.uniform(3, 99), "segment_length": lengths_m}
+        poses = LanePath(shape=shape, **path).poses()
+        along_m = np.linspace(1e-6, lengths_m.sum(), len(poses))
+        theirs = [arcline_path_utils.pose_at_length(path | {"shape": shape}, at_m) for at_m in along_m]
+        assert poses == pytest.approx(np.array(theirs), abs=1e-5)
+        assert along_m[1] <= 1.001
+
+
+@pytest.mark.parametrize("split", ["train", "val", "test", "mini_train", "mini_val"])
+def test_the_official_splits_are_the_devkits(split):
+    assert official_scenes(split) == sorted(create_splits_scenes()[split])
 
 
 def test_the_measured_ground_is_where_real_cars_stand_on_a_slope(real):

@@ -1,18 +1,22 @@
 """Opening tables of trainval's size, against the devkit."""
 
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from boxplace.benchmarking.speed.made_up import VERSION, write_made_up
 from boxplace.benchmarking.speed.openings import cost_of
 from boxplace.benchmarking.speed.rows import Row
+from boxplace.errors import BoxplaceError
 from boxplace.files import SETTLED_NS, digest_files
 from boxplace.progress import log
 
 
 def table_rows(work: Path, share: float = 1.0) -> list[Row]:
     """`share` scales the tables, which are kept in `work`. At full size the devkit needs about 9 GB of memory."""
+    if not find_spec("nuscenes"):
+        raise BoxplaceError("the part `tables` times nuscenes-devkit, which is not installed; `make install` adds it")
     tables = work / f"trainval-{share:g}" / VERSION
     if not tables.exists():
         log.info(f"Writing made-up tables to {tables}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import cv2
 import msgspec
@@ -10,7 +9,7 @@ import numpy as np
 from PIL import PngImagePlugin
 
 from boxplace.arrays import Floats
-from boxplace.datasets.nuscenes.devkit import devkit_function
+from boxplace.datasets.nuscenes.lanes import LanePath
 from boxplace.datasets.nuscenes.tables import ByToken, Row, read_json
 from boxplace.datasets.road import METRES_PER_PIXEL, Road, window_around
 from boxplace.errors import BoxplaceError
@@ -38,7 +37,7 @@ class _Expansion(msgspec.Struct):
     node: list[_Node]
     polygon: list[_Polygon]
     drivable_area: list[_Area]
-    arcline_path_3: dict[str, list[dict[str, Any]]] = {}
+    arcline_path_3: dict[str, list[LanePath]] = {}
 
 
 def cut_roads(path: Path, ego_paths_m: list[Floats]) -> Iterator[Road]:
@@ -60,7 +59,6 @@ def _from_raster(path: Path, ego_paths_m: list[Floats]) -> Iterator[Road]:
 
 
 def _from_expansion(path: Path, ego_paths_m: list[Floats]) -> Iterator[Road]:
-    discretize_lane = devkit_function("map_expansion.arcline_path_utils", "discretize_lane")
     expansion = read_json(path, _Expansion)
     nodes, polygons = ByToken(path, expansion.node), ByToken(path, expansion.polygon)
     areas_px = []
@@ -69,8 +67,8 @@ def _from_expansion(path: Path, ego_paths_m: list[Floats]) -> Iterator[Road]:
         areas_px.append(
             [np.array([(nodes[t].x, nodes[t].y) for t in ring]) / METRES_PER_PIXEL for ring in rings if ring]
         )
-    lanes = np.reshape(
-        [pose for lane in expansion.arcline_path_3.values() for pose in discretize_lane(lane, 1.0)], (-1, 3)
+    lanes = np.vstack(
+        [np.zeros((0, 3)), *(part.poses() for lane in expansion.arcline_path_3.values() for part in lane)]
     )
     for ego_m in ego_paths_m:
         window = window_around(ego_m)

@@ -8,11 +8,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self
 
 log = logging.getLogger("boxplace")
 INTERVAL_S = 10.0
-T = TypeVar("T")
 
 
 def show_progress() -> None:
@@ -41,7 +40,7 @@ class Progress:
             left_s = (now_s - self._started_s) * (self.total - self.done) / (self.done - self._done_before)
             log.info(f"{self.label}: {self.done:,.0f}/{self.total:,.0f} {self.unit}, {clock(left_s)} left{note}")
 
-    def over(self, items: Iterable[T]) -> Iterator[T]:
+    def over[T](self, items: Iterable[T]) -> Iterator[T]:
         for item in items:
             yield item
             self.advance()

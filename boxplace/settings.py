@@ -1,7 +1,7 @@
 """Every setting, defined once. The command line's flags, the flows' parameters and the docs' tables come from here."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -226,7 +226,6 @@ _SAMPLING_ONLY = {
     "two_camera_share",
     "quotas",
 }
-S = TypeVar("S", bound=Settings)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -243,7 +242,7 @@ def read_config(path: Path) -> dict[str, Any]:
     return {str(key).lower().replace("-", "_"): value for key, value in values.items()}
 
 
-def make_settings(kind: type[S], values: dict[str, Any], config: Path | None = None) -> S:
+def make_settings[S: Settings](kind: type[S], values: dict[str, Any], config: Path | None = None) -> S:
     """Checks the values, which override those in the config file."""
     from_file = read_config(config) if config else {}
     try:

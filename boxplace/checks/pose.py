@@ -102,7 +102,7 @@ class PoseChecker:
         """The log odds that a vehicle is there, and that it faces ahead, by a model that has not seen the donor."""
         facing, vehicle = describe(glance, self.for_town)
         weights = self.facing[_fold(donor)] if donor else self.facing.mean(0)
-        return float(np.append(vehicle, 1) @ self.presence), float(facing @ weights)
+        return float(vehicle @ self.presence[:-1] + self.presence[-1]), float(facing @ weights)
 
     def __str__(self) -> str:
         return (

@@ -5,17 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from boxplace.arrays import Floats
 
-Angle = TypeVar("Angle", float, Floats)
 _MANY_POINTS = 200
 
 
-def wrap_rad(angle_rad: Angle) -> Angle:
+def wrap_rad[Angle: (float, Floats)](angle_rad: Angle) -> Angle:
     """The same angle in [-pi, pi)."""
     return (angle_rad + math.pi) % math.tau - math.pi
 

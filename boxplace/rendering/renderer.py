@@ -42,7 +42,10 @@ def _offscreen() -> tuple[Any, Any]:
     import_module("torchvision")
     try:
         import pyrender
+        from OpenGL.arrays.ctypesparameters import CtypesParameterHandler
 
+        # pyrender pins a PyOpenGL that knows `byref` by an old name, and so could load no texture.
+        CtypesParameterHandler().register(CtypesParameterHandler.HANDLED_TYPES)
         return pyrender, pyrender.OffscreenRenderer(_CANVAS_PX, _CANVAS_PX)
     except Exception as error:  # A missing library shows as one of many errors, from PyOpenGL, pyglet or ctypes.
         cause = " ".join(str(error).split())[:80]

@@ -2,12 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any
 
 
-def with_parameters(function: F, parameters: Iterable[tuple[str, Any, Any]]) -> F:
+
+def with_parameters[F: Callable[..., Any]](function: F, parameters: Iterable[tuple[str, Any, Any]]) -> F:
     """Each parameter is a name, a type and a default. The function itself takes `**values`."""
     listed = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, annotation=kind, default=default)

@@ -2,18 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any
 
 from prefect import State
 from prefect.states import Failed
 
 from boxplace.errors import BoxplaceError, explained
 
-P = ParamSpec("P")
 _STATE_NAME = "Refused"
 
 
-def failing_plainly(function: Callable[P, Any]) -> Callable[P, Any]:
+def failing_plainly[**P](function: Callable[P, Any]) -> Callable[P, Any]:
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> Any:
         try:

@@ -34,10 +34,7 @@ def start_nursery(*modules: str) -> str:
         return "spawn"
     with default_variables(WORKER_ENVIRONMENT | {PRELOADS_VARIABLE: " ".join(modules), "PYTHONSAFEPATH": "1"}):
         forkserver.set_forkserver_preload(["boxplace_tasks.preloading"])
-        try:
-            forkserver.ensure_running()
-        except OSError:  # Its socket lies in TMPDIR, whose path can be too long for one.
-            return "spawn"
+        forkserver.ensure_running()
     return "forkserver"
 
 

@@ -19,6 +19,6 @@ def test_workers_are_not_forked_with_an_earlier_flows_variables():
     assert methods(code) == ["forkserver", "forkserver", "spawn"]
 
 
-def test_a_long_temporary_path_only_costs_the_head_start(tmp_path):
+def test_a_long_temporary_path_does_not_stop_the_fork_server(tmp_path):
     (folder := tmp_path / ("x" * 110)).mkdir()
-    assert methods("print(start())", TMPDIR=str(folder)) == ["spawn"]
+    assert methods("print(start())", TMPDIR=str(folder)) == ["forkserver"]

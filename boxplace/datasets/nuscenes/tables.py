@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -13,7 +13,6 @@ from boxplace.files import digest
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import Pose
 
-T = TypeVar("T")
 Fields = dict[str, Any]
 Triple = tuple[float, float, float]
 Wxyz = tuple[float, float, float, float]
@@ -110,10 +109,9 @@ class SampleAnnotation(Posed):
     num_radar_pts: int = 0
 
 
-R = TypeVar("R", bound=Row)
 
 
-class ByToken(dict[str, R]):
+class ByToken[R: Row](dict[str, R]):
     """A table's rows, with a clear error for a link that leads nowhere."""
 
     def __init__(self, path: Path, rows: Iterable[R]) -> None:
@@ -128,7 +126,7 @@ def no_such_row(table: Path, token: str) -> BoxplaceError:
     return BoxplaceError(f"{table}: has no row with the token '{token}', which another table refers to")
 
 
-def read_json(path: Path, kind: type[T]) -> T:
+def read_json[T](path: Path, kind: type[T]) -> T:
     with json_errors(path):
         return msgspec.json.decode(path.read_bytes(), type=kind)
 
@@ -145,7 +143,7 @@ def json_errors(path: Path, unexpected: str = "unexpected content", expected: st
         raise BoxplaceError(f"{path}: cut off or not {expected} ({error})") from None
 
 
-def read_table(folder: Path, name: str, row: type[R]) -> ByToken[R]:
+def read_table[R: Row](folder: Path, name: str, row: type[R]) -> ByToken[R]:
     path = folder / f"{name}.json"
     return ByToken(path, read_json(path, list[row]))  # type: ignore[valid-type]
 

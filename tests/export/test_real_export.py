@@ -14,7 +14,7 @@ from boxplace.evaluation.lidar import measure_returns
 from boxplace.evaluation.realism import measure_realism
 from boxplace.export.exporting import export
 
-EDITS = 60
+EDITS = 100
 
 
 @pytest.fixture(scope="module")

@@ -35,7 +35,7 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def seeded(*parts: object) -> "np.random.Generator":
+def seeded(*parts: object) -> np.random.Generator:
     import numpy as np  # The command line's help need not wait for it.
 
     return np.random.default_rng(int(digest(*parts), 16))

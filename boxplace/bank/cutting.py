@@ -54,7 +54,7 @@ class _Candidate:
     def annotation(self) -> Annotation:
         return self.frame.annotations[self.number]
 
-    def same_angle(self, other: "_Candidate") -> bool:
+    def same_angle(self, other: _Candidate) -> bool:
         mine, theirs = (np.array(angles_rad(c.annotation.box.local(c.view.camera.position_m))) for c in (self, other))
         return bool(
             abs(abs(mine[0]) - abs(theirs[0])) < SAME_AZIMUTH_RAD and abs(mine[1] - theirs[1]) < SAME_ELEVATION_RAD

@@ -1,7 +1,5 @@
 """A donor: one view of one real vehicle, cut out, with the camera that saw it."""
 
-from __future__ import annotations
-
 import io
 from dataclasses import dataclass, replace
 

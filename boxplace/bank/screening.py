@@ -55,7 +55,7 @@ def screen(mask: Mask, expected: Mask, hull: Mask, vehicle_class: str, px_per_m:
     shift_px = np.array([left + width / 2 - want[0] - want[2] / 2, top + height - want[1] - want[3]])
     if (np.abs(shift_px) > np.array(MAX_SHIFT_M) * px_per_m).any():
         raise Declined("off its box")
-    centred = np.roll(whole, -shift_px[::-1].round().astype(int), (0, 1))
+    centred = np.roll(whole, (-shift_px[::-1]).round().astype(int).tolist(), (0, 1))
     if (
         centred & ~(cv2.dilate(hull.astype(np.uint8), _disc(0.06 * px_per_m)) > 0)
     ).sum() > MAX_OUTSIDE_SHARE * whole.sum():
@@ -73,7 +73,7 @@ def screen(mask: Mask, expected: Mask, hull: Mask, vehicle_class: str, px_per_m:
             if lowest[0] - lowest[1] > MAX_WHEEL_GAP_M * px_per_m + 1:
                 raise Declined("a wheel is missing")
         # A spur that stands out of the vehicle's shape is a sign or a post behind it.
-        body = np.roll(expected, shift_px[::-1].round().astype(int), (0, 1)) & (vehicle_class != "car")
+        body = np.roll(expected, shift_px[::-1].round().astype(int).tolist(), (0, 1)) & (vehicle_class != "car")
         body[want[1] + want[3] // 3 :] = True
         bulk = cv2.morphologyEx(whole.astype(np.uint8), cv2.MORPH_OPEN, _disc(0.17 * px_per_m)) > 0
         whole = largest_part(whole & (body | bulk))

@@ -64,7 +64,7 @@ def judge_by_results(out: Path, results: Path) -> tuple[list[Line], str]:
     """The figures, and how the detector does on the real pictures."""
     try:
         rows = pd.read_json(out / CASES_FILE, dtype=False)[_COLUMNS]
-    except (OSError, ValueError, KeyError):
+    except OSError, ValueError, KeyError:
         raise BoxplaceError(f"{out}: has no {CASES_FILE} from a benchmark with --for-detector") from None
     tokens = set(rows["sample"].dropna())
     found = read_results(results, tokens, tokens)

@@ -27,7 +27,7 @@ class Figure:
     seeds: int = 1
 
     @classmethod
-    def over(cls, values: Sequence[float]) -> "Figure":
+    def over(cls, values: Sequence[float]) -> Figure:
         known = [value for value in values if math.isfinite(value)]
         error = float(stats.sem(known)) if len(known) > 1 else math.nan
         return cls(float(np.mean(known)) if known else math.nan, error, len(known))
@@ -92,7 +92,7 @@ def _metrics(rows: pd.DataFrame, reference: Floats | None) -> dict[str, float]:
     return dict(values.groupby(rows["vehicle_class"]).mean().mean()) | {"fid": fid}
 
 
-def judge_note(errors_rad: "pd.Series[float]", well_read: int) -> str:
+def judge_note(errors_rad: pd.Series[float], well_read: int) -> str:
     return (
         f"On all {len(errors_rad):,} real views that are large and clear enough, the judge errs by "
         f"{errors_rad.mean():.3f} rad, with {(errors_rad > math.pi / 2).mean():.1%} flips. It reads {well_read:,} "

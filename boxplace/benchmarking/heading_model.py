@@ -104,7 +104,7 @@ def train_heading_model(sights: Sequence[Sight], for_town: bool, steps: int, see
     model, rng = HeadingModel(for_town).train(), np.random.default_rng(seed)
     optimiser, peak_rate = Optimiser(list(model.parameters()), muon=for_town), 5e-3 if for_town else 1.5e-3
     for step in Progress("Training the heading model", steps, "steps").over(range(steps)):
-        pictures, targets = _batch([sights[n] for n in rng.integers(len(sights), size=BATCH)], rng)
+        pictures, targets = _batch([sights[n] for n in rng.integers(len(sights), size=BATCH).tolist()], rng)
         functional.smooth_l1_loss(model(pictures), targets, beta=0.05).backward()
         optimiser.step(peak_rate * min((step + 1) / 30, 1) * (1 - step / steps))
     return model.eval()

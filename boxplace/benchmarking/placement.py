@@ -179,7 +179,7 @@ def _outcome(rows: pd.DataFrame, painters: Sequence[str], notes: list[str], setu
     rows = rows[~is_reference & rows["task"].isin(["real", *TASKS])]
     looks = rows[rows["task"] == "real"].set_index("case")["look"]
     pairs = rows[rows["painter"] != ""].dropna(subset="look").join(looks.rename("own"), on="case", how="inner")
-    rows = rows.assign(similarity=pd.Series(map(np.dot, pairs["look"], pairs["own"]), pairs.index, float))
+    rows = rows.assign(similarity=pd.Series(map(np.dot, pairs["look"], pairs["own"], strict=True), pairs.index, float))
     for painter, reasons in rows[rows["reason"] != ""].groupby("painter", sort=False)["reason"]:
         counts = "; ".join(f"{reason} ({count:,})" for reason, count in reasons.value_counts().head(3).items())
         notes.append(f"{painter} was most often declined or rejected as: {counts}.")

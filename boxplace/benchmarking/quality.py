@@ -49,13 +49,13 @@ Paint = Callable[[Sequence[Example], Sequence[int]], Sequence[Pixels]]
 class Quality:
     figures: dict[str, Figure]
 
-    def bound(self, name: str, reference: "Quality") -> float:
+    def bound(self, name: str, reference: Quality) -> float:
         """The worst that a figure may be: 10% worse than the reference's, or within the seeds' spread of it."""
         own, usual = self.figures[name], reference.figures[name]
         slack = max(MAX_LOSS * usual.mean, math.hypot(own.spread, usual.spread))
         return usual.mean - slack if name == VARIETY else usual.mean + slack
 
-    def shortfalls(self, reference: "Quality", names: Iterable[str] = FORMS) -> list[str]:
+    def shortfalls(self, reference: Quality, names: Iterable[str] = FORMS) -> list[str]:
         leeway = {name: self.bound(name, reference) - self.figures[name].mean for name in names}
         return [FORMS[name][0] for name, left in leeway.items() if not (-left if name == VARIETY else left) >= 0]
 

@@ -1,7 +1,5 @@
 """What a heading model sees: a vehicle as a level camera would show it that is turned straight at it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -102,4 +100,6 @@ def read_sights(files: Sequence[Path]) -> pd.DataFrame:
     pixels: list[Floats] = [
         np.frombuffer(cell.as_buffer(), np.uint8).reshape(SIDE_PX, -1, 3) for cell in table["pixels"]
     ]
-    return rows.assign(sight=list(map(Sight, pixels, rows["heading_rad"], rows["side_m"], rows["range_m"])))
+    return rows.assign(
+        sight=list(map(Sight, pixels, rows["heading_rad"], rows["side_m"], rows["range_m"], strict=True))
+    )

@@ -26,7 +26,7 @@ class Light:
     black: float  # The darkest values, which haze and glare lift.
 
     @classmethod
-    def around(cls, box: Box, view: GroundView) -> "Light":
+    def around(cls, box: Box, view: GroundView) -> Light:
         points_m = ground_grid_m(box, 2.5, 0.25).reshape(-1, 3)
         levels = view.colours(points_m[beside_m(box, points_m) > 0.5]).mean(1)
         levels = levels[np.isfinite(levels)]
@@ -37,7 +37,7 @@ class Light:
         road = max(float(road), 8) ** (1 - _AMBIENT_SHARE) * max(float(around.mean()), 8) ** _AMBIENT_SHARE
         return cls(road, view.tint, _black(around, view.darkest))
 
-    def carried(self, colour: Floats, target: "Light") -> Floats:
+    def carried(self, colour: Floats, target: Light) -> Floats:
         gain = np.clip((target.road / self.road) ** _EXPOSURE_TRUST, *_GAINS)
         tint = np.clip((target.tint / self.tint) ** _TINT_TRUST, 1 - _MAX_TINT, 1 + _MAX_TINT)
         shares = np.clip((colour - self.black) / (255 - self.black), -0.05, 1)
@@ -69,7 +69,7 @@ class Optics:
     noise: float  # In pixel values.
 
     @classmethod
-    def of(cls, crop: Pixels) -> "Optics":
+    def of(cls, crop: Pixels) -> Optics:
         grey = grey_levels(crop)
         fine_px, coarse_px = 0.7, 2.0
         fine, coarse = (_slope(cv2.GaussianBlur(grey, (0, 0), sigma)) for sigma in (fine_px, coarse_px))

@@ -94,7 +94,7 @@ def _smudged(own: Glance, rng: np.random.Generator) -> Glance:
     size_px, cells = own.crop.shape[1::-1], rng.integers(5, 20, 2)
     blot = cv2.resize(own.crop, cells.tolist(), interpolation=cv2.INTER_AREA)
     blot = np.take_along_axis(
-        blot, np.argsort(np.arange(cells[0]) + rng.normal(0, cells[0] / 4, cells[::-1]))[..., None], 1
+        blot, np.argsort(np.arange(cells[0]) + rng.normal(0, cells[0] / 4, cells[::-1].tolist()))[..., None], 1
     )
     on = cv2.resize(cv2.dilate(own.on, np.ones((5, 5))), size_px)[..., None]
     return replace(

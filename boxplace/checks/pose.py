@@ -76,7 +76,7 @@ class PoseChecker:
     figures: dict[str, float]  # On vehicles that it had not seen.
 
     @classmethod
-    def trained(cls, dataset: Dataset, files: Sequence[Path]) -> "PoseChecker":
+    def trained(cls, dataset: Dataset, files: Sequence[Path]) -> PoseChecker:
         table = read_rows(files)
         table = table.take(np.arange(0, len(table), max(-(-len(table) // _MAX_VIEWS), 1)))
         instances = table["instance"].to_pylist()

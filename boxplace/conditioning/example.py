@@ -1,7 +1,5 @@
 """One input of the model, made the same way for training and for painting."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import cv2

@@ -1,7 +1,5 @@
 """Lidar and radar files as rows of numbers that start with x, y and z in the sensor's frame, and changes to them."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """One frame, whatever format it came from. All poses and boxes are in the world frame, with z up."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The drivable area and the lanes around one scene."""
 
-from __future__ import annotations
-
 from dataclasses import astuple, dataclass
 from pathlib import Path
 

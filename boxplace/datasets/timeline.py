@@ -1,7 +1,5 @@
 """A scene in time: its key frames, and each sweep between them as a frame of one sensor."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

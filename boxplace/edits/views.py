@@ -28,7 +28,7 @@ class Sightlines:
     def outlines(self) -> Floats:
         return self.camera.outlines(self.boxes)
 
-    def view(self, box: Box) -> "View | None":
+    def view(self, box: Box) -> View | None:
         outline = self.camera.outline(box)
         return View(self.channel, self.camera, outline, box, self) if outline.area >= MIN_VIEW_PX else None
 

@@ -101,7 +101,7 @@ class Backdrop:
         """Directions are of unit length. Infinite above the horizon."""
         with np.errstate(divide="ignore"):
             range_m = (self._foot_m - self._origin_m) @ self._up / (directions @ self._up)
-        return np.where((range_m > 0) & (directions @ self._up < 0), range_m, np.inf)
+        return np.asarray(np.where((range_m > 0) & (directions @ self._up < 0), range_m, np.inf))
 
     def standing_m(self, directions: Floats, within_deg: float) -> tuple[Floats, Floats]:
         """The range of the nearest still thing that was hit so close to each direction, and its intensity."""

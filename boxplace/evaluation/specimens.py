@@ -41,7 +41,7 @@ class Specimen:
     @classmethod
     def of(
         cls, kind: str, vehicle: str, vehicle_class: str, visibility: int, frame: Frame, box: Box
-    ) -> "Specimen | None":
+    ) -> Specimen | None:
         """In the camera that sees most of it."""
         picture = max(frame.pictures, key=lambda picture: picture.camera.outline(box).area)
         if not picture.camera.outline(box).area:
@@ -54,7 +54,7 @@ class Specimen:
             else None
         )
 
-    def unlike(self, other: "Specimen") -> float:
+    def unlike(self, other: Specimen) -> float:
         sizes = abs(math.log(self.window.height / other.window.height)) + abs(self.in_picture - other.in_picture)
         return float(
             sizes + 0.3 * abs(self.visibility - other.visibility) + (self.vehicle_class != other.vehicle_class)

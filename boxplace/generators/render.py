@@ -28,7 +28,7 @@ _PAINTS = np.array(
 class Render:
     batch = 1
 
-    def __init__(self, assets: Assets, daylight: Daylight, repainter: "Repainter | None") -> None:
+    def __init__(self, assets: Assets, daylight: Daylight, repainter: Repainter | None) -> None:
         check_egl()
         self.assets, self.daylight, self.repainter = assets, daylight, repainter
 

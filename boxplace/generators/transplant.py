@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from boxplace.arrays import Floats, Ints
+from boxplace.arrays import Floats, Ints, Mask
 from boxplace.bank.carrying import carry
 from boxplace.bank.donors import angles_rad
 from boxplace.bank.matching import Bank, covers, match, of_kind
@@ -36,7 +36,7 @@ class Transplant:
     def cast(self, edit: Edit, placed: Sequence[Edit], refit: Refit) -> Edit:
         bank, frame, shown = self.bank, edit.frame, _shown(edit, placed)
         fit = match(bank, edit, math.radians(edit.slot.tolerance_deg))
-        usable = np.ones(len(bank.side), bool)
+        usable: Mask = np.ones(len(bank.side), bool)
         for wanted, reason in (
             (of_kind(bank, edit), "no donor is of that kind and size"),
             (bank.night == self.daylight.is_night(frame), "no donor is from that time of day"),
@@ -66,9 +66,9 @@ class Transplant:
         """A vehicle that is lit from the wrong side cannot be mended by exposure."""
         theirs_rad, sun = self.bank.sun_azimuth_rad[entries], self.daylight.sun(edit.frame)
         if sun is None:
-            return np.where(np.isfinite(theirs_rad), 0.2, 0)
+            return np.asarray(np.where(np.isfinite(theirs_rad), 0.2, 0))
         ours_rad = angles_rad(sun.towards @ edit.stance.world_from_box.rotation)[0]
-        return np.where(np.isfinite(theirs_rad), 0.3 * (1 - np.cos(theirs_rad - ours_rad)), 0.2)
+        return np.asarray(np.where(np.isfinite(theirs_rad), 0.3 * (1 - np.cos(theirs_rad - ours_rad)), 0.2))
 
     def _with_donor(self, edit: Edit, entry: int) -> Edit:
         bank, fit = self.bank, match(self.bank, edit, 0)

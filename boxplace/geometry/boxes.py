@@ -1,7 +1,5 @@
 """The one box type. In a box's own frame x is forward, y left and z up, from its centre."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -105,4 +103,6 @@ class Box:
         first, last = np.fmin(low, high), np.fmax(low, high)
         # Axis by axis, since numpy is slow to reduce rows of three.
         enter = np.maximum(np.maximum(first[..., 0], first[..., 1]), np.maximum(first[..., 2], 0))
-        return np.where(enter <= np.minimum(np.minimum(last[..., 0], last[..., 1]), last[..., 2]), enter, np.inf)
+        return np.asarray(
+            np.where(enter <= np.minimum(np.minimum(last[..., 0], last[..., 1]), last[..., 2]), enter, np.inf)
+        )

@@ -1,7 +1,5 @@
 """Pinhole cameras: x right, y down, z ahead. Whole pixel coordinates are pixel centres."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -80,7 +78,7 @@ class Camera:
         if (whole := seen & is_ahead).any():
             found[whole] = self._clipped(shapely.convex_hull(shapely.linestrings(self.project(corners_m[whole]))))
         for number in np.flatnonzero(seen & ~is_ahead):
-            found[number] = self.outline(boxes[number])
+            found[number] = self.outline(boxes[int(number)])
         return found
 
     def _clipped(self, shapes: shapely.Polygon | Floats) -> shapely.Polygon | Floats:

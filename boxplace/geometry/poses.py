@@ -1,7 +1,5 @@
 """Rigid transforms. One named `a_from_b` takes points from frame b to frame a."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +13,8 @@ _MANY_POINTS = 200
 
 def wrap_rad[Angle: (float, Floats)](angle_rad: Angle) -> Angle:
     """The same angle in [-pi, pi)."""
-    return (angle_rad + math.pi) % math.tau - math.pi
+    wrapped_rad: Angle = (angle_rad + math.pi) % math.tau - math.pi
+    return wrapped_rad
 
 
 @dataclass(frozen=True, eq=False)

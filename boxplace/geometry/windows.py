@@ -1,7 +1,5 @@
 """Rectangles of whole pixels, which may reach past a picture's edge."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Meshes made of convex solids, each with a material."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum

@@ -29,7 +29,7 @@ class Batch(NamedTuple):
     is_dropped: Tensor  # The prompt or the exemplar. The pose is never dropped.
     classes: Sequence[str]
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         tensors = {name: part for name, part in self._asdict().items() if isinstance(part, Tensor)}
         moved: dict[str, Any] = {name: part.to(device, non_blocking=True) for name, part in tensors.items()}
         return self._replace(**moved)
@@ -88,7 +88,7 @@ class Inpainter(torch.nn.Module):
         dtype: torch.dtype = self.unet.conv_in.weight.dtype
         return dtype
 
-    def for_painting(self, compiled: bool = False) -> "Inpainter":
+    def for_painting(self, compiled: bool = False) -> Inpainter:
         """In half precision where that is fast. Autocast would convert the weights again for each batch."""
         for network in filter(None, (self.unet, self.controlnet, self.codec)):
             torch.nn.Module.to(network, painting_dtype(self.device))  # The override in diffusers only warns.

@@ -20,5 +20,5 @@ class Prompt:
     expected: Mask  # Where its box says that it is.
     points: Floats  # Rows of x, y, and 1 for a pixel of the object or 0 for one of a neighbour. There may be none.
 
-    def mirrored(self) -> "Prompt":
+    def mirrored(self) -> Prompt:
         return Prompt(self.expected[:, ::-1], self.points * [-1, 1, 1] + [self.expected.shape[1] - 1, 0, 0])

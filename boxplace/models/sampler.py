@@ -25,7 +25,7 @@ class Solver:
     config: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, card: ModelCard, steps: int | None = None) -> "Solver":
+    def of(cls, card: ModelCard, steps: int | None = None) -> Solver:
         return cls(steps or card.sampling_steps, card.guidance, card.eta)
 
     def scheduler(self, config: Mapping[str, Any]) -> Any:

@@ -95,7 +95,7 @@ def _bounds(mask: Mask) -> Floats:
 
 
 def _iou(first: Mask, second: Mask) -> float:
-    return float((first & second).sum() / max((first | second).sum(), 1))
+    return float((first & second).sum() / max(int((first | second).sum()), 1))
 
 
 def _attend(attention: Any, tokens: torch.Tensor) -> torch.Tensor:

@@ -19,7 +19,7 @@ def apportion(total: int, weights: Iterable[float], rng: np.random.Generator) ->
     """`total` places among the weights, in random order. Each count is its exact share, rounded up or down."""
     bounds = np.cumsum(list(weights), dtype=float)
     marks = (np.arange(total) + rng.random()) / max(total, 1) * bounds[-1]
-    return rng.permutation(np.searchsorted(bounds, marks, side="right"))
+    return np.asarray(rng.permutation(np.searchsorted(bounds, marks, side="right")))
 
 
 def sample_slots(

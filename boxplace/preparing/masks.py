@@ -31,7 +31,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 @cache
-def _segmenter() -> "Segmenter":
+def _segmenter() -> Segmenter:
     from boxplace.models.segmenter import Segmenter  # With every mask cached, torch is never loaded.
 
     return Segmenter()
@@ -50,7 +50,9 @@ def _trimmed(mask: Mask) -> Mask:
     inner = cv2.erode(smooth.astype(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
     _, parts, facts, _ = cv2.connectedComponentsWithStats(inner, connectivity=4)
     areas_px = facts[:, cv2.CC_STAT_AREA]
-    return np.asarray((inner > 0) & (areas_px >= _SPECK_SHARE * areas_px[1:].max(initial=0))[parts])
+    return np.asarray(
+        (inner > 0) & (areas_px >= _SPECK_SHARE * areas_px[1:].max(initial=0)).take(np.asarray(parts, int))
+    )
 
 
 class PictureMasks:

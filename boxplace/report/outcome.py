@@ -19,7 +19,7 @@ class Outcome:
     summaries: Sequence[ShardSummary]
 
     @classmethod
-    def of_parts(cls, parts: Sequence[tuple[pd.DataFrame, pd.DataFrame, ShardSummary]]) -> "Outcome":
+    def of_parts(cls, parts: Sequence[tuple[pd.DataFrame, pd.DataFrame, ShardSummary]]) -> Outcome:
         edits, rejects, summaries = zip(*parts, strict=True)
         # An edit_id is unique only within its variant.
         tables = (
@@ -28,7 +28,7 @@ class Outcome:
         return cls(*(table.reset_index(drop=True) for table in tables), summaries=summaries)  # type: ignore[misc]
 
     @classmethod
-    def of_store(cls, store: Store) -> "Outcome":
+    def of_store(cls, store: Store) -> Outcome:
         keys = store.provenance.shards
         return cls.of_parts(
             [(store.table(key, "edits"), store.table(key, "rejects"), store.summary(key)) for key in keys]

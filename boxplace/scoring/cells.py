@@ -32,7 +32,7 @@ class Cell(BaseModel, frozen=True):
     vehicle_class: str = ""
     range_m: tuple[float, float] = (EDGES_M[0], EDGES_M[-1])
 
-    def within(self, range_m: tuple[float, float]) -> "Cell":
+    def within(self, range_m: tuple[float, float]) -> Cell:
         near_m, far_m = range_m
         span = {(False, False): "", (True, False): f"beyond {near_m:g} m", (False, True): f"within {far_m:g} m"}.get(
             (near_m > EDGES_M[0], far_m < EDGES_M[-1]), f"{near_m:g} to {far_m:g} m"

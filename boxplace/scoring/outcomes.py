@@ -58,7 +58,7 @@ class Suite:
     source: Dataset
 
     @classmethod
-    def open(cls, folder: Path, dataroot: Path | None = None) -> "Suite":
+    def open(cls, folder: Path, dataroot: Path | None = None) -> Suite:
         manifest, store = read_manifest(folder), Store(folder / STORE)
         return cls(manifest, store, source_of(store, dataroot))
 

@@ -67,7 +67,7 @@ class Score(BaseModel):
             for f in [self.overall, *(figures for own in self.by.values() for figures in own if figures.cases)]
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        yield from ("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
         yield from [f"Weak: {weakness}" for weakness in self.weaknesses] or ["No cell is weaker than chance allows."]
         hidden = sum(lost.is_hidden for lost in self.lost)
         yield (

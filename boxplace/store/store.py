@@ -4,8 +4,6 @@ A worker writes its arrays under `attempts/<id>`, then creates the manifest `sha
 is none. Readers follow manifests, so a worker that comes back late does no harm.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import uuid
@@ -57,7 +55,7 @@ class Store:
             raise BoxplaceError(
                 f"{path}: not a store that this release can read ({error.errors()[0]['loc'][0]})"
             ) from None
-        except (OSError, ValueError, KeyError):
+        except OSError, ValueError, KeyError:
             raise BoxplaceError(f"{path}: {'not a boxplace store' if path.exists() else 'no such store'}") from None
 
     @classmethod

@@ -81,7 +81,7 @@ def annotation_row(sample: str, annotation: Annotation, edit_id: str = "") -> Ro
 
 
 def boxes_of(annotations: pd.DataFrame) -> list[Box]:
-    return list(map(Box, poses_of(annotations), annotations[_SIZE.split()].to_numpy()))
+    return list(map(Box, poses_of(annotations), annotations[_SIZE.split()].to_numpy(), strict=True))
 
 
 def annotations_of(table: pd.DataFrame, source: Sequence[Annotation]) -> tuple[Annotation, ...]:

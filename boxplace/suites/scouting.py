@@ -99,7 +99,7 @@ class _Scene:
 
     def _draw(self, group: Slot, samples: Sequence[str], draw: int) -> tuple[str, dict[Level, list[Slot]]]:
         rng = seeded(self._seed, group.edit_id, draw)
-        spot = self._planner.draw_spot_in(samples[rng.integers(len(samples))], group, rng)
+        spot = self._planner.draw_spot_in(samples[int(rng.integers(len(samples)))], group, rng)
         slot = replace(group, twin=f"{group.edit_id}/{draw}", range_m=None)
         draft, slots = Draft(self._planner, slot, spot, int(rng.choice([-1, 1]))), {}
         for level in self._spec.levels:

@@ -170,6 +170,6 @@ def _visible_share(vehicle: Vehicle, number: int, time_s: float, shots: list[tup
         if (outline := camera.outline(box)).area > 0:
             window = Window.around(outline) & camera.window
             faces, _ = alone.cast(camera.position_m, camera.rays(window.pixels()[::2, ::2].reshape(-1, 2)))
-            whole_px += (faces >= 0).sum()
-            seen_px += (numbers[window.slices()][::2, ::2] == number).sum()
+            whole_px += int((faces >= 0).sum())
+            seen_px += int((numbers[window.slices()][::2, ::2] == number).sum())
     return seen_px / max(whole_px, 1)

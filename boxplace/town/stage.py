@@ -26,7 +26,7 @@ class Weather:
     wall_colours: Floats
 
     @classmethod
-    def draw(cls, layout: Layout, rng: np.random.Generator) -> "Weather":
+    def draw(cls, layout: Layout, rng: np.random.Generator) -> Weather:
         sun = np.append(rng.uniform(-0.25, 0.25, 2), 1)
         walls = rng.uniform(0.55, 0.85, (len(layout.structures), 1)) + rng.uniform(
             -0.1, 0.1, (len(layout.structures), 3)
@@ -37,7 +37,7 @@ class Weather:
 def daylight(mesh: Mesh, towards_sun: Floats) -> Floats:
     """How bright each face is in the open. Lamps shine by themselves."""
     light = 0.74 + 0.26 * (mesh.normals @ towards_sun) + 0.06 * mesh.normals[:, 0]
-    return np.where(np.isin(mesh.materials, LAMPS), 1.0, light)
+    return np.asarray(np.where(np.isin(mesh.materials, LAMPS), 1.0, light))
 
 
 class Stage:
@@ -91,7 +91,8 @@ class Stage:
         own_m_s = velocities_m_s[np.minimum(self.numbers[faces[hit]], len(velocities_m_s) - 1)]
         rows = np.zeros((hit.sum(), len(RADAR_FIELDS)), np.float32)
         rows[:, :3] = beams[hit] * (range_m[hit, None] + 0.1)
-        for name, value in {"id": np.arange(len(rows)), "rcs": 5, "is_quality_valid": 1, "ambig_state": 3}.items():
+        rows[:, RADAR_FIELDS.index("id")] = np.arange(len(rows))
+        for name, value in {"rcs": 5, "is_quality_valid": 1, "ambig_state": 3}.items():
             rows[:, RADAR_FIELDS.index(name)] = value
         return with_motion(rows, own_m_s @ world_from_radar.rotation, ego_velocity_m_s @ world_from_radar.rotation)
 

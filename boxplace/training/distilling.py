@@ -99,7 +99,7 @@ class Distiller(Trainer):
         rng = np.random.default_rng(self.settings.seed)
         is_of_class = self.crops.vehicle_class == vehicle_class
         numbers = rng.choice(np.flatnonzero(is_of_class | ~is_of_class.any()), _PAINTS)
-        batch = collate([training_example(self.crops, number, card, rng) for number in numbers], card.classes)
+        batch = collate([training_example(self.crops, int(number), card, rng) for number in numbers], card.classes)
         return tuple(bytes(paint).hex() for paint in ((_paints(batch) + 1) * 127.5).round().byte().tolist())
 
     @property

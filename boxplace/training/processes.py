@@ -63,7 +63,7 @@ def train(
 class _Relay(logging.Handler):
     """Hands the first process's figures, pictures and log lines to the one that started it."""
 
-    def __init__(self, queue: "SimpleQueue[Any]", is_first: bool) -> None:
+    def __init__(self, queue: SimpleQueue[Any], is_first: bool) -> None:
         super().__init__()
         self._put = queue.put if is_first else lambda _: None
 
@@ -80,7 +80,7 @@ class _Relay(logging.Handler):
 def _work(
     rank: int,
     meeting: Path,
-    queue: "SimpleQueue[Any]",
+    queue: SimpleQueue[Any],
     stage: type[Trainer],
     settings: TrainSettings,
     crop_files: Sequence[Path],

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 
-
 def with_parameters[F: Callable[..., Any]](function: F, parameters: Iterable[tuple[str, Any, Any]]) -> F:
     """Each parameter is a name, a type and a default. The function itself takes `**values`."""
     listed = [

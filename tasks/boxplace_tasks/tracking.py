@@ -23,7 +23,7 @@ EXPERIMENT = "boxplace"
 
 
 class Run:
-    def __init__(self, client: "MlflowClient", run_id: str) -> None:
+    def __init__(self, client: MlflowClient, run_id: str) -> None:
         self.client, self.id = client, run_id
 
     def parameters(self, values: dict[str, Any]) -> None:

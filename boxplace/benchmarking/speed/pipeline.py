@@ -41,7 +41,7 @@ class _Run:
     def seconds(self, but: Collection[str] = ()) -> float:
         return sum(spent_s for part, spent_s in self.parts_s.items() if part not in but)
 
-    def required(self) -> "_Run":
+    def required(self) -> _Run:
         if not self.pictures:
             raise BoxplaceError("no edit could be made in this source, so there is nothing to time")
         return self

@@ -128,7 +128,7 @@ def label_line(kind: str, occluded: int, box: Box, camera: Camera, rectified_fro
 
 def calibration_lines(intrinsic: Floats, camera_from_lidar: Pose) -> list[str]:
     """Trainers read these by their order."""
-    matrices = dict.fromkeys(("P0", "P1", "P2", "P3"), intrinsic @ np.eye(3, 4)) | {
+    matrices = {f"P{number}": intrinsic @ np.eye(3, 4) for number in range(4)} | {
         "R0_rect": np.eye(3),
         "Tr_velo_to_cam": np.column_stack([camera_from_lidar.rotation, camera_from_lidar.translation_m]),
         "Tr_imu_to_velo": np.eye(3, 4),

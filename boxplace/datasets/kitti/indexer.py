@@ -99,7 +99,7 @@ def _sensor_rows(dataroot: Path, folder: Path, name: str, picture: Path, labels:
     try:
         with Image.open(picture) as image:
             width_px, height_px = image.size
-    except (OSError, SyntaxError):
+    except OSError, SyntaxError:
         width_px = height_px = 1  # The frame is skipped, and the cause named, when it is first used.
     optics = {"width_px": width_px, "height_px": height_px, "intrinsic": calibration.intrinsic.ravel().tolist()}
     rows = [row(picture, "camera", calibration.world_from_camera) | optics]

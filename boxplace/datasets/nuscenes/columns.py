@@ -55,13 +55,13 @@ class Columns:
         return np.asarray(rows)
 
 
-def follow(tokens: pa.Array, table: t.ByToken[t.R]) -> tuple[list[t.R], Ints]:
+def follow[R: t.Row](tokens: pa.Array, table: t.ByToken[R]) -> tuple[list[R], Ints]:
     """The rows of a small table that the tokens name, each once, and each token's place among them."""
     encoded = tokens.dictionary_encode()
     return [table[token] for token in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
 
 
-def read_pieces(path: Path, row: type[t.T]) -> Iterator[list[t.T]]:
+def read_pieces[T](path: Path, row: type[T]) -> Iterator[list[T]]:
     """A JSON list, a piece at a time. A cut inside a string or a row leaves a piece that does not parse."""
     kind: Any = list[row]  # type: ignore[valid-type]
     decode, done, rest = msgspec.json.Decoder(kind).decode, 0, b""
@@ -75,7 +75,7 @@ def read_pieces(path: Path, row: type[t.T]) -> Iterator[list[t.T]]:
                 else:
                     rest += block
         yield decode(rest)
-    except (OSError, ValueError, RecursionError, msgspec.MsgspecError):
+    except OSError, ValueError, RecursionError, msgspec.MsgspecError:
         # Read whole, it either parses after all, or fails with the fault's true place.
         yield t.read_json(path, kind)[done:]
 

@@ -109,8 +109,6 @@ class SampleAnnotation(Posed):
     num_radar_pts: int = 0
 
 
-
-
 class ByToken[R: Row](dict[str, R]):
     """A table's rows, with a clear error for a link that leads nowhere."""
 

@@ -28,7 +28,7 @@ install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml .python-version
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	@# Tests and one benchmark compare with the devkit. It pins a numpy that has no build for this Python.
 	$(BIN)/pip install --quiet --no-deps "nuscenes-devkit>=1.2"
 	touch $@

@@ -68,6 +68,5 @@ def ground_grid_m(box: Box, reach_m: float, step_m: float) -> Floats:
 
 def beside_m(box: Box, points_m: Floats) -> Floats:
     """How far each point is from the box's footprint."""
-    return np.asarray(
-        np.linalg.norm(np.maximum(np.abs(box.local(points_m)[..., :2]) - box.size_lwh_m[:2] / 2, 0), axis=-1)
-    )
+    outside_m = np.abs(box.local(points_m)[..., :2]) - box.size_lwh_m[:2] / 2
+    return np.asarray(np.linalg.norm(np.maximum(outside_m, 0), axis=-1))

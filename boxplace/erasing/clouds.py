@@ -55,7 +55,8 @@ def erased_from_lidar(sweep: Cloud, target: Annotation, frame: Frame, around: Su
     for box in others:  # A ray that meets another object returns only if that was hit from elsewhere.
         ground_m[box.entry(rays.origin_m, directions) < ground_m] = np.inf
     standing_m, intensities = backdrop.standing_m(directions, _WITHIN_DEG)
-    road = rays.source[rays.rows[chosen[returned & is_road]], 3]
+    on_road = chosen[returned & is_road]
+    road = rays.source[rays.rows[on_road], 3]
     road = rng.choice(road if len(road) else np.percentile(rays.source[:, 3], [30]), len(directions))
     range_m = np.minimum(standing_m, ground_m) + rng.normal(0, _NOISE_M, len(directions))
     found = np.isfinite(range_m) & (range_m > solid.entry(rays.origin_m, directions))

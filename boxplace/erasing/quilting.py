@@ -27,7 +27,8 @@ def quilted(picture: Pixels, hole: Mask, known: Mask, free: Mask) -> tuple[Pixel
         else:
             pixels, error = found
             weight = np.maximum(left[here], cv2.blur(left[here].astype(np.float32), (5, 5)) * known[here])
-            result[here] += weight[..., None] * (pixels - result[here])
+            change = weight[..., None] * (pixels - result[here])
+            result[here] += change
             unsure[here] |= left[here] & (error > MAX_SEAM_ERROR)
             known[here] |= left[here]
         left[here] = False

@@ -1,5 +1,6 @@
 """New vehicles' returns against those of the real ones in the same frames."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ def measure_returns(path: Path) -> tuple[pd.DataFrame, float]:
             labels = [("real", a, a.box.centre_m) for a in frame.annotations if a.vehicle_class]
             labels += [("new", row, np.array([row.world_x_m, row.world_y_m, 0])) for row in table.itertuples()]
             for kind, label, centre_m in labels:
-                range_m = np.hypot(*(centre_m - frame.world_from_ego.translation_m)[:2])
+                range_m = math.dist(centre_m[:2], frame.world_from_ego.translation_m[:2])
                 if label.visibility == 4 and range_m < SCORED_RANGE_M and label.lidar_points >= 0:
                     rows.append(
                         (

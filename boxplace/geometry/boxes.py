@@ -103,6 +103,5 @@ class Box:
         first, last = np.fmin(low, high), np.fmax(low, high)
         # Axis by axis, since numpy is slow to reduce rows of three.
         enter = np.maximum(np.maximum(first[..., 0], first[..., 1]), np.maximum(first[..., 2], 0))
-        return np.asarray(
-            np.where(enter <= np.minimum(np.minimum(last[..., 0], last[..., 1]), last[..., 2]), enter, np.inf)
-        )
+        leave = np.minimum(np.minimum(last[..., 0], last[..., 1]), last[..., 2])
+        return np.asarray(np.where(enter <= leave, enter, np.inf))

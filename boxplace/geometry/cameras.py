@@ -62,7 +62,8 @@ class Camera:
             return shapely.convex_hull(shapely.linestrings(self.project(box.corners_m)))
         if ahead_m.max() <= 0:
             return _NOTHING
-        a, b = EDGES[(ahead_m[EDGES[:, 0]] > 0) != (ahead_m[EDGES[:, 1]] > 0)].T
+        is_start_ahead, is_end_ahead = ahead_m[EDGES.T] > 0
+        a, b = EDGES[is_start_ahead != is_end_ahead].T
         share = (ahead_m[a] / (ahead_m[a] - ahead_m[b]))[:, None]
         cuts_m = box.corners_m[a] + share * (box.corners_m[b] - box.corners_m[a])
         return shapely.convex_hull(shapely.linestrings(self.project(np.vstack([box.corners_m[ahead_m > 0], cuts_m]))))

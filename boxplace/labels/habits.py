@@ -98,7 +98,9 @@ def _lidar_row(rays: Rays, vehicle: Annotation) -> dict[str, Any] | None:
 def _noise_m(rays: Rays, own: Ints) -> float:
     """From second differences along each ring, which a smooth body leaves near zero."""
     own = own[np.argsort(rays.rings[own], kind="stable")]
-    bends_m = np.diff(rays.range_m[own], 2)[rays.rings[own][2:] == rays.rings[own][:-2]]
+    rings = rays.rings[own]
+    is_on_one_ring = rings[2:] == rings[:-2]
+    bends_m = np.diff(rays.range_m[own], 2)[is_on_one_ring]
     return float(1.4826 * np.median(np.abs(bends_m)) / math.sqrt(6)) if len(bends_m) >= 30 else math.nan
 
 
@@ -143,7 +145,8 @@ class Habits:
         unlike = np.abs(np.log((self._range_m[rows] + 1) / (range_m + 1))) + 0.5 * (self._class[rows] != vehicle_class)
         if bearing_rad is not None:
             unlike += np.abs(self._bearing_rad[rows] - bearing_rad)
-        return np.asarray(rows[np.argsort(unlike, kind="stable")[:_ALIKE]])
+        closest = np.argsort(unlike, kind="stable")[:_ALIKE]
+        return np.asarray(rows[closest])
 
 
 @lru_cache(maxsize=1)

@@ -46,12 +46,14 @@ class Rays:
         for box in self._boxes if silent.any() else ():
             if box is not before and 0 < (box.centre_m - self.origin_m) @ centre_m < centre_m @ centre_m:
                 body = box.grown(-0.1 * box.size_lwh_m[:2].min(), 0, -0.1 * box.size_lwh_m[2])
-                range_m[silent] = np.minimum(range_m[silent], body.entry(self.origin_m, directions[silent]))
+                entry_m = body.entry(self.origin_m, directions[silent])
+                range_m[silent] = np.minimum(range_m[silent], entry_m)
         return np.asarray(range_m)
 
     def returns(self, rays: Ints, range_m: Floats, intensities: Floats) -> Floats:
         """Rows for the file."""
-        rows = np.column_stack([self.local[rays] * range_m[:, None], intensities, self.rings[rays]])
+        points_m = self.local[rays] * range_m[:, None]
+        rows = np.column_stack([points_m, intensities, self.rings[rays]])
         return rows[:, : self.cloud.fields].astype(np.float32)
 
 

@@ -48,7 +48,8 @@ class Site:
         self.boxes = [annotation.box for annotation in frame.annotations]
         corners_m = np.array([box.corners_m for box in (ego_box(frame), *self.boxes)])[:, FACES[4], :2]
         self._footprints, self._centres_m = shapely.polygons(corners_m), corners_m.mean(1)
-        self._radii_m = np.linalg.norm(corners_m - self._centres_m[:, None], axis=2).max(1)
+        spokes_m = corners_m - self._centres_m[:, None]
+        self._radii_m = np.linalg.norm(spokes_m, axis=2).max(1)
         self.free_road = FreeRoad(frame, road, self._footprints)
         self._seen: dict[int, list[View]] = {}
 

@@ -50,9 +50,8 @@ def _trimmed(mask: Mask) -> Mask:
     inner = cv2.erode(smooth.astype(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
     _, parts, facts, _ = cv2.connectedComponentsWithStats(inner, connectivity=4)
     areas_px = facts[:, cv2.CC_STAT_AREA]
-    return np.asarray(
-        (inner > 0) & (areas_px >= _SPECK_SHARE * areas_px[1:].max(initial=0)).take(np.asarray(parts, int))
-    )
+    is_large: Mask = areas_px >= _SPECK_SHARE * areas_px[1:].max(initial=0)
+    return np.asarray((inner > 0) & is_large[np.asarray(parts, np.int32)])
 
 
 class PictureMasks:

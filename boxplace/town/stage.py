@@ -109,4 +109,5 @@ class Stage:
 
     def _shade_walls(self, points_m: Floats, colours: Floats) -> Floats:
         window = ((points_m[:, 0] + points_m[:, 1]) % 3 < 1.5) & (points_m[:, 2] % 3.2 > 1.6)
-        return np.where(window[:, None], 0.35 * colours + COLOURS[Material.GLASS], colours)
+        glass = 0.35 * colours + COLOURS[Material.GLASS]
+        return np.asarray(np.where(window[:, None], glass, colours))

@@ -1,7 +1,9 @@
 """Writes a shard's edited files as their sources were written, and links the others."""
 
+import os
 import shutil
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -31,10 +33,14 @@ def write_file(path: Path, content: bytes) -> None:
 
 def write_edited(shard: ShardData, dataroot: Path, destination: Path) -> set[str]:
     """Gives the files' names."""
-    for file in shard.patches["file"].unique():
+
+    def write(file: str) -> None:
         with new_file(destination / file) as target, Image.open(dataroot / file) as image:
             before = pixels_of(image)
             save_like(dataroot / file, shard.edited(file, before), target, before)
+
+    with ThreadPoolExecutor(os.process_cpu_count()) as pool:  # Pillow codes without the interpreter's lock.
+        list(pool.map(write, shard.patches["file"].unique()))
     for row in shard.clouds.itertuples():
         rows = shard.change(row.file).applied(read_cloud(dataroot / row.file, row.fields))
         write_file(destination / row.file, cloud_bytes(rows))

@@ -15,6 +15,7 @@ def crops(town):
     return mix.planned_crops(town.dataroot, None, 4, prepare_here)
 
 
+@pytest.mark.slow
 def test_each_model_is_raced_against_the_recipe_and_both_tuned_peers(town, crops, tmp_path):
     rows, vouched = quality_rows(trial_for(TOWN_MODEL, town, 3, prepare_here, cases=8))
     assert {"quality/96/maoe_rad", "quality/96/flips", "quality/96/fid"} <= {row.key for row in rows}

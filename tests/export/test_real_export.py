@@ -77,6 +77,7 @@ def test_the_devkit_reads_the_edited_radars_and_finds_the_added_returns(real, ma
     assert len(clouds) > 10
 
 
+@pytest.mark.slow
 def test_the_benchmark_judges_new_pasted_and_real_vehicles(made):
     results = measure_realism(made.path, 10)
     assert results["new"]["vehicles"] == results["plain paste"]["vehicles"] == 10

@@ -17,6 +17,7 @@ def overlap(first, second):
     return (first & second).sum() / (first | second).sum()
 
 
+@pytest.mark.slow
 def test_masks_agree_with_transformers_sam_on_a_real_picture(real):
     frame = real.frames(real.catalogue.scenes[1])[25]
     picture = frame.picture("CAM_BACK")

@@ -79,9 +79,9 @@ def test_the_devkit_reads_the_edited_radars_and_finds_the_added_returns(real, ma
 
 @pytest.mark.slow
 def test_the_benchmark_judges_new_pasted_and_real_vehicles(made):
-    results = measure_realism(made.path, 10)
-    assert results["new"]["vehicles"] == results["plain paste"]["vehicles"] == 10
-    assert 8 <= results["real"]["vehicles"] <= 10  # A new vehicle may have no real one like it.
+    results = measure_realism(made.path, 20)
+    assert results["new"]["vehicles"] == results["plain paste"]["vehicles"] == 20
+    assert 15 <= results["real"]["vehicles"] <= 20  # A new vehicle may have no real one like it.
     assert results["new"]["found"] >= 0.8 and results["real"]["found"] >= 0.6
 
 

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from boxplace.arrays import Floats
+from boxplace.geometry.poses import wrap_rad
 
 _TURNS = {"L": 1, "S": 0, "R": -1}
 _Length = Annotated[float, msgspec.Meta(le=100_000)]
@@ -31,4 +32,4 @@ class LanePath(msgspec.Struct):
             y_m += chord_m * np.sin(yaw_rad + turn_rad / 2)
             yaw_rad += turn_rad
             left_m -= along_m
-        return np.column_stack([x_m, y_m, (yaw_rad + math.pi) % math.tau - math.pi])
+        return np.column_stack([x_m, y_m, wrap_rad(yaw_rad)])

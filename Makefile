@@ -3,6 +3,8 @@ VENV ?= .venv
 PREFECT_PORT ?= 4200
 MLFLOW_PORT ?= 5000
 BIN := $(VENV)/bin
+# pip is told not to compile, so with this set each process would compile torch and Prefect again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint up docs install town-model town-judge
 

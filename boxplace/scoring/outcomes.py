@@ -20,7 +20,7 @@ from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import wrap_rad
 from boxplace.meshes.standins import likely_silhouette
 from boxplace.progress import log
-from boxplace.scoring.results import CLASS_OF_CATEGORY, CLASS_RANGES_M, MATCH_DISTANCE_M, Detection, match, read_results
+from boxplace.scoring.results import CLASS_RANGES_M, MATCH_DISTANCE_M, Detection, detection_class, match, read_results
 from boxplace.settings import TWO_WHEELERS, VEHICLE_CLASSES
 from boxplace.store.store import Store
 from boxplace.store.tables import annotations_of
@@ -178,10 +178,6 @@ def _files(folder: Path, variants: Sequence[str]) -> dict[str, Path]:
     return {variant: present[name] for variant, name in zip(variants, needed, strict=True)}
 
 
-def _class_of(label: Annotation) -> str:
-    return CLASS_OF_CATEGORY.get(label.category) or label.vehicle_class
-
-
 def _counts(frame: Frame, name: str, centre_m: Sequence[float]) -> bool:
     """The devkit's filter: within its class's range, and no two-wheeler in a rack."""
     racks = (label.box for label in frame.annotations if label.category == "static_object.bicycle_rack")
@@ -194,12 +190,13 @@ def _scored_labels(frame: Frame) -> list[Annotation]:
     return [
         label
         for label in frame.annotations
-        if label.lidar_points + label.radar_points and _counts(frame, _class_of(label), label.box.centre_m.tolist())
+        if label.lidar_points + label.radar_points
+        and _counts(frame, detection_class(label.category), label.box.centre_m.tolist())
     ]
 
 
 def _matched(labels: Sequence[Annotation], detections: Sequence[Detection]) -> dict[str, Detection | None]:
-    hits = match([(_class_of(label), label.box) for label in labels], detections)
+    hits = match([(detection_class(label.category), label.box) for label in labels], detections)
     return {label.token: hit for label, hit in zip(labels, hits, strict=True)}
 
 
@@ -220,7 +217,7 @@ def lost_object(variant: str, frame: Frame, before: Annotation, after: Annotatio
         variant=variant,
         sample=frame.token,
         token=before.token,
-        detection_class=_class_of(before),
+        detection_class=detection_class(before.category),
         covered_share=covered,
         lost_returns_share=lost,
         is_hidden=max(covered, lost) >= HIDDEN_SHARE,

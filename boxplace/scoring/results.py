@@ -8,6 +8,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
+from boxplace.datasets.catalogue import vehicle_class
 from boxplace.datasets.nuscenes.tables import Triple, Wxyz, json_errors
 from boxplace.errors import BoxplaceError, suggest
 from boxplace.geometry.boxes import Box
@@ -22,13 +23,14 @@ CLASS_RANGES_M = (
     | dict.fromkeys(("pedestrian", "motorcycle", "bicycle"), 40.0)
     | dict.fromkeys(("traffic_cone", "barrier"), 30.0)
 )
-CLASS_OF_CATEGORY = (
-    {f"vehicle.{name}": name for name in ("car", "truck", "trailer", "motorcycle", "bicycle")}
-    | {f"vehicle.bus.{kind}": "bus" for kind in ("rigid", "bendy")}
-    | {f"human.pedestrian.{who}": "pedestrian" for who in ("adult", "child", "construction_worker", "police_officer")}
-    | {"vehicle.construction": "construction_vehicle"}
-    | {"movable_object.trafficcone": "traffic_cone", "movable_object.barrier": "barrier"}
-)
+_OTHER_CLASSES = {
+    f"human.pedestrian.{who}": "pedestrian" for who in ("adult", "child", "construction_worker", "police_officer")
+} | {"movable_object.trafficcone": "traffic_cone", "movable_object.barrier": "barrier"}
+
+
+def detection_class(category: str) -> str:
+    """Empty for a category that is not scored."""
+    return _OTHER_CLASSES.get(category) or vehicle_class(category)
 
 
 class Detection(msgspec.Struct, frozen=True, gc=False):

@@ -8,6 +8,8 @@ from nuscenes.eval.common.data_classes import EvalBoxes
 from nuscenes.eval.common.utils import center_distance
 from nuscenes.eval.detection import algo
 from nuscenes.eval.detection.data_classes import DetectionBox
+from nuscenes.eval.detection.utils import category_to_detection_name
+from nuscenes.utils.color_map import get_colormap
 
 from boxplace.errors import BoxplaceError
 from boxplace.scoring import results
@@ -88,3 +90,8 @@ def test_matching_is_the_devkits_in_a_crowd_with_tied_scores(tmp_path, monkeypat
         algo.accumulate(their_labels, their_detections, name, center_distance, 2.0)
     ours = {(label.translation, hit.translation) for label, hit in zip(labels, found, strict=True) if hit}
     assert ours == theirs and 10 < len(ours) < 30
+
+
+def test_each_category_of_nuscenes_is_scored_as_in_the_devkit():
+    ours = {category: results.detection_class(category) or None for category in get_colormap()}
+    assert ours == {category: category_to_detection_name(category) for category in ours} and len(ours) > 23

@@ -1,5 +1,6 @@
 """Failures that the user can mend. Their messages name the file and the cause, and need no traceback."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -22,11 +23,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
-    """A file that cannot be read or written is the user's to mend too."""
+def explained(place: object = None) -> Iterator[None]:
+    """A file that cannot be read or written is the user's to mend too. `place` is what the block writes."""
     try:
         yield
     except OSError as error:
-        if error.filename is None:
+        if not (name := place or error.filename):
             raise
-        raise BoxplaceError(f"{error.filename}: {error.strerror}") from None
+        raise BoxplaceError(f"{name}: {os.strerror(error.errno) if error.errno else error}") from None

@@ -4,9 +4,21 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
 from boxplace.errors import BoxplaceError, suggest
+from boxplace.locations import Location, located
 
 VehicleClass = Literal["car", "truck", "bus", "trailer", "construction_vehicle", "motorcycle", "bicycle"]
 VEHICLE_CLASSES: tuple[str, ...] = get_args(VehicleClass)
@@ -32,6 +44,16 @@ def _local(path: Path) -> Path:
     return path.expanduser()
 
 
+def _place(name: Any) -> Location:
+    if not isinstance(name, str | Path) and not hasattr(name, "fs"):
+        raise ValueError("is no folder or URL")
+    try:
+        place = located(name)
+    except BoxplaceError as error:
+        raise ValueError(str(error)) from None
+    return _local(place) if isinstance(place, Path) and place.parts[:1] != (REGISTRY_SCHEME,) else place
+
+
 def _rising(span: tuple[float, float]) -> tuple[float, float]:
     if span[0] > span[1]:
         raise ValueError("the lower bound comes first")
@@ -39,7 +61,9 @@ def _rising(span: tuple[float, float]) -> tuple[float, float]:
 
 
 LocalPath = Annotated[Path, AfterValidator(_local)]
-ModelPath = Annotated[Path, AfterValidator(lambda path: path if path.parts[:1] == (REGISTRY_SCHEME,) else _local(path))]
+PathOrUrl = Annotated[
+    Location, PlainValidator(_place), PlainSerializer(str, when_used="json"), WithJsonSchema({"type": "string"})
+]
 Names = Annotated[list[str], BeforeValidator(split_commas)]
 Range = Annotated[float, Field(ge=0, le=MAX_RANGE_M)]
 
@@ -72,7 +96,7 @@ class PrepareSettings(Settings):
     """The most scenes to cut donors from and to train the heading checker on, spread over the dataset."""
     workers: int | None = Field(None, ge=1, le=512)
     """Local Dask workers; by default one per GPU, or one per core up to 4."""
-    scheduler: str | None = None
+    scheduler: Annotated[str, Field(pattern="^[^@?]*$")] | None = None
     """The address of a running Dask scheduler, instead of local workers."""
 
     @model_validator(mode="after")
@@ -84,8 +108,8 @@ class PrepareSettings(Settings):
 
 
 class TrainSettings(PrepareSettings):
-    model: LocalPath
-    """The model folder to write. The same command again resumes it."""
+    model: PathOrUrl
+    """The model folder or URL to write. The same command again resumes it."""
     preset: Literal["small", "sd2"] = "small"
     """small trains on a CPU; sd2 is the paper's model."""
     conditioning: Conditioning = "box-map"
@@ -100,6 +124,8 @@ class TrainSettings(PrepareSettings):
     """Examples in a step, over all GPUs; by default the preset's."""
     previews: int = Field(8, ge=0, le=64)
     """How many samples to paint for MLflow at each checkpoint."""
+    checkpoint_minutes: float = Field(5.0, gt=0)
+    """The training time between checkpoints, which is the most that a stopped run loses."""
     minutes: float | None = Field(None, gt=0)
     """Stop after this much training; preparing and distilling are not counted."""
     steps: int | None = Field(None, ge=1)
@@ -117,8 +143,8 @@ class TrainSettings(PrepareSettings):
 
 
 class AugmentSettings(PrepareSettings):
-    store: LocalPath
-    """The Zarr store to write. The same command again resumes it."""
+    store: PathOrUrl
+    """The Zarr store to write: a folder or a URL. The same command again resumes it."""
     edits: int = Field(100, ge=1, le=MAX_EDITS)
     """How many accepted edits to make."""
     seed: int = Field(0, ge=0)
@@ -139,8 +165,8 @@ class AugmentSettings(PrepareSettings):
     """The hub id or folder of the Stable Diffusion model that repaints."""
     repaint_controlnet: str = "lllyasviel/control_v11f1p_sd15_depth"
     """The hub id or folder of its depth ControlNet."""
-    model: ModelPath | None = None
-    """For diffusion: a model folder, or a URI such as models:/NAME/latest; on the town, the shipped one by default."""
+    model: PathOrUrl | None = None
+    """For diffusion: a model folder, its URL, or models:/NAME/latest; on the town, the shipped one by default."""
     fast: bool | None = None
     """For diffusion: use the model's distilled sampler; by default if that has passed its quality check."""
     sampling_steps: int | None = Field(None, ge=1, le=1000)

@@ -10,11 +10,13 @@ from boxplace.checks.pose import PoseChecker, checker_for
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
+from boxplace.destinations import refuse_inside
 from boxplace.edits.types import Shard, Slot, Spot
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest, refuse_inside
+from boxplace.files import digest
 from boxplace.generators.choice import GENERATORS, GeneratorChoice
 from boxplace.labels.habits import HABIT_SCENES, measure_habits
+from boxplace.locations import absolute
 from boxplace.planning.plan_file import place, read_plan, to_slots
 from boxplace.planning.sizes import Fleet
 from boxplace.planning.slots import into_shards, sample_slots
@@ -68,7 +70,7 @@ def plan_job(
     scenes = _editable(scenes, dataset, all_needed=bool(slots))
     lasts = _wants_tracks(settings, dataset, scenes)
     # Workers may have another working folder.
-    absolute = settings.model_copy(update={"store": settings.store.resolve(), "tracks": lasts})
+    settled = settings.model_copy(update={"store": absolute(settings.store), "tracks": lasts})
     choice = GENERATORS[settings.chosen_generator].choose(settings, dataset, scenes, prepare)
     if not choice.follows_heading:
         raise BoxplaceError(f"{settings.model}: its conditioning cannot tell front from back, so it is for benchmarks")
@@ -77,7 +79,7 @@ def plan_job(
             "" if settings.tracks else ", which a source with sweeps gets by default; --no-tracks edits single frames"
         )
         raise BoxplaceError(f"{settings.dataroot}: {choice.name} cannot keep one look along a track{cause}")
-    job = Job(absolute, dataset, choice, Fleet(dataset, scenes))
+    job = Job(settled, dataset, choice, Fleet(dataset, scenes))
     for _, slot in slots:
         if slot.speed_m_s is not None and not lasts:
             raise BoxplaceError(f"{place(source, slot.line)}: a speed needs --tracks")
@@ -89,7 +91,7 @@ def plan_job(
         _check_class(job, name, "classes")
     if not slots and not job.class_mix:
         raise BoxplaceError(f"{dataset.dataroot}: has no labelled {' or '.join(choice.classes)} to take sizes from")
-    wishes = absolute if choice.keeps_look else absolute.model_copy(update={"two_camera_share": 0})
+    wishes = settled if choice.keeps_look else settled.model_copy(update={"two_camera_share": 0})
     slots = slots or sample_slots(wishes, scenes, job.class_mix, choice.barren_scenes)
     job = replace(
         job,

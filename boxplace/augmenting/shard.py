@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from boxplace.augmenting.filling import Filler
 from boxplace.augmenting.job import Job
 from boxplace.augmenting.packing import pack
+from boxplace.augmenting.resuming import scene_digest
 from boxplace.augmenting.studio import Studio
 from boxplace.blending.sun import Daylight
 from boxplace.checks.verify import Verifier
@@ -15,6 +16,7 @@ from boxplace.datasets.timeline import Timeline
 from boxplace.edits.protocol import Generator
 from boxplace.edits.types import Declined, Shard, Slot
 from boxplace.erasing.eraser import Erasure, erase
+from boxplace.errors import BoxplaceError
 from boxplace.generators.choice import GENERATORS
 from boxplace.labels.habits import open_habits
 from boxplace.labels.sensing import Sensing
@@ -28,7 +30,17 @@ Advance = Callable[[int], None]
 
 
 def augment_shard(job: Job, shard: Shard, advance: Advance = lambda _: None) -> None:
-    Store(job.settings.store).commit(shard.key, fill_shard(job, shard, advance))
+    """Does nothing if the store has it."""
+    store, scene = Store(job.settings.store), job.dataset.catalogue.scenes[shard.scene_number]
+    if store.has(shard.key):
+        return advance(len(shard.slots))
+    before = scene_digest(job.dataset, scene)
+    data = fill_shard(job, shard, advance)
+    # Files that a lost mount took away would pass for bad frames.
+    if scene_digest(job.dataset, scene) != before:
+        raise BoxplaceError(f"{job.dataset.dataroot}: the files of {scene.name} changed while it was being edited")
+    data.summary.scene_digest = before
+    return store.commit(shard.key, data)
 
 
 def load_generator(job: Job, daylight: Daylight) -> Generator:

@@ -16,8 +16,9 @@ from boxplace.benchmarking.sights import prepare_sights, read_sights
 from boxplace.checks.pose import is_town
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
+from boxplace.drafts import staged
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest, home, staged
+from boxplace.files import cache, digest
 from boxplace.models.card import TOWN_MODEL
 from boxplace.preparing.scene_cache import Prepare
 from boxplace.progress import log
@@ -58,7 +59,7 @@ def _judge_and_views(
         lessons, views = views[is_lesson], views[~is_lesson]
     if len(lessons) < MIN_VIEWS:
         raise BoxplaceError(f"{dataset.dataroot}: has {len(lessons)} views for a judge, which needs {MIN_VIEWS}")
-    path = home() / f"judges-{JUDGE_FORMAT}" / f"{digest([file.name for file in files], bool(others))}.safetensors"
+    path = cache() / f"judges-{JUDGE_FORMAT}" / f"{digest([file.name for file in files], bool(others))}.safetensors"
     if not path.exists():
         steps = min(max(_EPOCHS * len(lessons) // 32, _STEPS[0]), _STEPS[1])
         save_judge(train_heading_model(list(lessons["sight"]), False, steps, seed=0), path)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
-from boxplace.settings import GeneratorName, LocalPath, ModelPath, PrepareSettings, Settings, split_commas
+from boxplace.settings import GeneratorName, LocalPath, PathOrUrl, PrepareSettings, Settings, split_commas
 
 Task = Literal["replace", "flip", "place"]
 Part = Literal["samplers", "twin", "training", "pipeline", "tables", "commands"]
@@ -27,8 +27,8 @@ class GeneratorSettings(CaseSettings):
     """Separated by commas."""
     generator: GeneratorName | None = None
     """What paints; by default transplant, or diffusion with --model."""
-    model: ModelPath | None = None
-    """For diffusion: a model folder or a registry URI; on the town, the shipped model by default."""
+    model: PathOrUrl | None = None
+    """For diffusion: a model folder, its URL or a registry URI; on the town, the shipped model by default."""
     fast: bool | None = None
     """For diffusion: use the model's distilled sampler; by default if that has passed its quality check."""
     sampling_steps: int | None = Field(None, ge=1, le=1000)

@@ -24,8 +24,9 @@ from boxplace.checks.pose import is_town
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset, write_batches
 from boxplace.datasets.opening import open_dataset
+from boxplace.drafts import staged
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest, staged
+from boxplace.files import digest
 from boxplace.planning.sizes import Fleet
 from boxplace.planning.slots import SAMPLED_TOLERANCE_DEG
 from boxplace.preparing.crops import prepare_crops

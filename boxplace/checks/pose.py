@@ -17,8 +17,9 @@ from boxplace.checks.glances import Glance, real_glances
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.frames import Frame
 from boxplace.datasets.index import Dataset
+from boxplace.drafts import staged
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest, home, staged
+from boxplace.files import cache, digest
 from boxplace.preparing.scene_cache import Prepare, ScenePart, cached_rows, read_rows
 from boxplace.town.layout import LOCATION
 
@@ -114,7 +115,7 @@ class PoseChecker:
 def checker_for(dataset: Dataset, edited: Sequence[SceneEntry], bank_scenes: int, prepare: Prepare) -> PoseChecker:
     scenes = dataset.catalogue.donors_for(edited, bank_scenes)
     files = prepare(study_poses, dataset, scenes, "views for the heading checker")
-    path = home() / f"checkers-{CHECKER_FORMAT}" / f"{digest(POSE_FORMAT, [file.name for file in files])}.json"
+    path = cache() / f"checkers-{CHECKER_FORMAT}" / f"{digest(POSE_FORMAT, [file.name for file in files])}.json"
     if not path.exists():
         text = json.dumps(vars(PoseChecker.trained(dataset, files)), default=np.ndarray.tolist)
         with staged(path) as draft:

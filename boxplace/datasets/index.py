@@ -19,8 +19,9 @@ from boxplace.datasets.frames import Annotation, Frame, Picture
 from boxplace.datasets.nuscenes.maps import cut_roads
 from boxplace.datasets.road import Road
 from boxplace.datasets.timeline import Reading, Timeline
+from boxplace.drafts import staged
 from boxplace.errors import BoxplaceError
-from boxplace.files import remembered_digest, staged
+from boxplace.files import remembered_digest
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.poses import Pose

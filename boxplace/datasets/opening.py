@@ -7,7 +7,9 @@ from boxplace.datasets.index import Dataset
 from boxplace.datasets.kitti import indexer as kitti
 from boxplace.datasets.nuscenes import indexer as nuscenes
 from boxplace.datasets.nuscenes.tables import find_tables
-from boxplace.files import home, refuse_inside, staged
+from boxplace.destinations import refuse_inside
+from boxplace.drafts import shared
+from boxplace.files import cache, home
 from boxplace.progress import log
 
 INDEX_FORMAT = 4
@@ -23,13 +25,9 @@ def locate(dataroot: Path, version: str | None = None) -> tuple[Path, ModuleType
 def open_dataset(dataroot: Path, version: str | None = None) -> Dataset:
     tables, indexer = locate(dataroot, version)
     refuse_inside(home(), dataroot)
-    index = home() / f"index-{INDEX_FORMAT}" / indexer.fingerprint(dataroot, tables)
+    index = cache() / f"index-{INDEX_FORMAT}" / indexer.fingerprint(dataroot, tables)
     if not index.exists():
         log.info(f"Indexing {tables}")
-        try:
-            with staged(index) as draft:
-                indexer.write_index(dataroot, tables, draft)
-        except OSError:
-            if not index.exists():  # Otherwise another process has just made the same index.
-                raise
+        with shared(index) as draft:
+            indexer.write_index(dataroot, tables, draft)
     return Dataset(dataroot.resolve(), index)

@@ -5,7 +5,6 @@ Nothing is learnt: the rendering that matches the pixels best, at its best expos
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -17,6 +16,7 @@ from boxplace.errors import BoxplaceError
 from boxplace.export.source import scene_number, source_of
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.windows import Window
+from boxplace.locations import Location
 from boxplace.meshes.caster import RayCaster
 from boxplace.meshes.mesh import COLOURS, Material, Mesh
 from boxplace.meshes.vehicles import shapes
@@ -74,7 +74,7 @@ def _error_share(picture: Pixels, view: View, hidden: Mask, mesh: Mesh) -> float
     return float(np.square(seen.ravel() - terms @ factors).mean() / max(seen.var(0).mean(), 1e-9))
 
 
-def judge_store(path: Path) -> dict[str, Tally]:
+def judge_store(path: str | Location) -> dict[str, Tally]:
     """The new vehicles, and beside them the judge's own error on the town's vehicles in the same pictures."""
     store = Store(path)
     dataset = source_of(store)

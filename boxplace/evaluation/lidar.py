@@ -1,20 +1,20 @@
 """New vehicles' returns against those of the real ones in the same frames."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from boxplace.edits.types import SCORED_RANGE_M
 from boxplace.export.source import scene_number, source_of
+from boxplace.locations import Location
 from boxplace.store.shard import lidar_ms_per_sweep
 from boxplace.store.store import Store
 
 BAND_M = 10
 
 
-def measure_returns(path: Path) -> tuple[pd.DataFrame, float]:
+def measure_returns(path: str | Location) -> tuple[pd.DataFrame, float]:
     """By class and range, for visibility 4: median lidar and mean radar counts. And the milliseconds per sweep."""
     store = Store(path)
     dataset, rows = source_of(store), []

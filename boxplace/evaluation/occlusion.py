@@ -1,11 +1,10 @@
 """On the town, whose walls, posts and trees are known exactly: how much of those in front was painted over."""
 
-from pathlib import Path
-
 import numpy as np
 
 from boxplace.errors import BoxplaceError
 from boxplace.export.source import scene_number, source_of
+from boxplace.locations import Location
 from boxplace.meshes.caster import RayCaster
 from boxplace.meshes.mesh import Mesh
 from boxplace.store.store import Store
@@ -13,7 +12,7 @@ from boxplace.store.tables import boxes_of
 from boxplace.town.layout import LOCATION, layout_of
 
 
-def measure_occlusion(path: Path) -> dict[str, int]:
+def measure_occlusion(path: str | Location) -> dict[str, int]:
     """Counts only the pixels where such a thing and a new vehicle overlap."""
     store = Store(path)
     dataset, counts = source_of(store), dict.fromkeys(("views", "pixels", "painted_over"), 0)

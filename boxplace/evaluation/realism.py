@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -18,6 +17,7 @@ from boxplace.errors import BoxplaceError
 from boxplace.evaluation.judges import Detector, Encoder
 from boxplace.evaluation.specimens import NEW, PASTED, REAL, specimens
 from boxplace.export.source import source_of
+from boxplace.locations import Location
 from boxplace.preparing.scene_cache import prepare_here
 from boxplace.progress import Progress
 from boxplace.store.store import Store
@@ -27,7 +27,7 @@ FOLDS = 5
 MIN_EDITS = 20
 
 
-def measure_realism(path: Path, most: int) -> dict[str, dict[str, float]]:
+def measure_realism(path: str | Location, most: int) -> dict[str, dict[str, float]]:
     store = Store(path)
     dataset = source_of(store)
     count = min(most, sum(len(store.table(key, "edits")) for key in store.provenance.shards))

@@ -2,8 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,16 +15,18 @@ from PIL import Image, JpegImagePlugin
 from boxplace.arrays import Pixels
 from boxplace.datasets.clouds import cloud_bytes, read_cloud
 from boxplace.datasets.frames import Picture, pixels_of
+from boxplace.drafts import staged
 from boxplace.geometry.windows import Window, exceeds
 from boxplace.store.shard import ShardData
 
 _HALF_CHROMA = 2  # Pillow's name for 4:2:0.
 
 
-def new_file(path: Path) -> BinaryIO:
-    """Never opens a link, or any file that exists."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.open("xb")
+@contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """It is whole once it has its name, so a resumed export can keep it. No link is ever written through."""
+    with staged(path) as draft, draft.open("xb") as file:
+        yield file
 
 
 def write_file(path: Path, content: bytes) -> None:
@@ -40,8 +43,8 @@ def write_edited(shard: ShardData, dataroot: Path, destination: Path) -> set[str
             save_like(dataroot / file, shard.edited(file, before), target, before)
 
     with ThreadPoolExecutor(os.process_cpu_count()) as pool:  # Pillow codes without the interpreter's lock.
-        list(pool.map(write, shard.patches["file"].unique()))
-    for row in shard.clouds.itertuples():
+        list(pool.map(write, (file for file in shard.patches["file"].unique() if not (destination / file).exists())))
+    for row in (row for row in shard.clouds.itertuples() if not (destination / row.file).exists()):
         rows = shard.change(row.file).applied(read_cloud(dataroot / row.file, row.fields))
         write_file(destination / row.file, cloud_bytes(rows))
     return {*shard.patches["file"], *shard.clouds["file"]}
@@ -94,6 +97,8 @@ def carry(paths: Iterable[Path], dataroot: Path, destination: Path, copy: bool) 
 
 
 def write_picture(picture: Picture, target: Path, copy: bool) -> None:
+    if target.exists():
+        return
     if picture.overlays:
         with new_file(target) as file:
             save_like(picture.path, picture.read(), file)
@@ -102,8 +107,9 @@ def write_picture(picture: Picture, target: Path, copy: bool) -> None:
 
 
 def _carry(path: Path, target: Path, copy: bool) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
     if copy:
-        shutil.copyfile(path, target)
+        with staged(target) as draft:
+            shutil.copyfile(path, draft)
     else:
+        target.parent.mkdir(parents=True, exist_ok=True)
         target.symlink_to(path)

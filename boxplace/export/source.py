@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from boxplace.augmenting.resuming import require_unchanged
 from boxplace.augmenting.validation import require_passed
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.frames import Frame
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest_files
+from boxplace.locations import Location
 from boxplace.progress import Progress, log
 from boxplace.store.shard import ShardData
 from boxplace.store.store import Store
@@ -39,21 +40,19 @@ def variant_shards(store: Store, variant: str | None) -> list[str]:
 class Edited:
     """One variant of a store that has passed the gate, together with its source."""
 
-    def __init__(self, path: Path, variant: str | None = None, dataroot: Path | None = None) -> None:
+    def __init__(self, path: str | Location, variant: str | None = None, dataroot: Path | None = None) -> None:
         self.store = Store(path)
         self.keys = {scene_number(key): key for key in variant_shards(self.store, variant)}
         require_passed(self.store)
         self.source = source_of(self.store, dataroot)
 
+    def check_source(self, number: int) -> None:
+        require_unchanged(self.store, self.keys[number], self.source, self.source.catalogue.scenes[number])
+
     def shard(self, number: int) -> ShardData:
-        """Whole, and only if the files that it edits are as they were."""
-        shard = self.store.read(self.keys[number])
-        for table in (shard.patches, shard.clouds):
-            for file, source_digest in table[["file", "source_digest"]].drop_duplicates().to_numpy():
-                path = self.source.dataroot / file
-                if not path.is_file() or digest_files([path]) != source_digest:
-                    raise BoxplaceError(f"{path}: is gone or has changed since it was edited")
-        return shard
+        """Only if its scene's files are as they were."""
+        self.check_source(number)
+        return self.store.read(self.keys[number])
 
     def frames(self, edited_only: bool) -> Iterator[tuple[SceneEntry, Frame, ShardData | None]]:
         """Each key frame of the source, with its edits in it. An unreadable one is named and left out."""

@@ -1,6 +1,6 @@
 """A store's edited key frames as a torch dataset, read straight from it."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 from boxplace.datasets.frames import Frame
 from boxplace.export.source import Edited
 from boxplace.geometry.poses import Pose
+from boxplace.locations import Location
 from boxplace.store.shard import ShardData
 
 _OPEN_SCENES = 32
@@ -19,8 +20,8 @@ _OPEN_SCENES = 32
 class EditedFrames(Dataset[dict[str, Any]]):
     """Points and boxes are in the ego frame. Items differ in size, so give a loader `collate_fn=list`."""
 
-    def __init__(self, store: str | Path, variant: str | None = None, dataroot: str | Path | None = None) -> None:
-        self._edited = Edited(Path(store), variant, Path(dataroot) if dataroot else None)
+    def __init__(self, store: str | Location, variant: str | None = None, dataroot: str | Path | None = None) -> None:
+        self._edited = Edited(store, variant, Path(dataroot) if dataroot else None)
         self._items = []
         for number, key in self._edited.keys.items():
             edited = {
@@ -63,9 +64,14 @@ class EditedFrames(Dataset[dict[str, Any]]):
 
 @lru_cache(maxsize=_OPEN_SCENES)
 def _scene(edited: Edited, number: int) -> tuple[ShardData, list[Frame]]:
-    return edited.store.read(edited.keys[number], lazily=True), edited.source.frames(
-        edited.source.catalogue.scenes[number]
-    )
+    _check_once(edited, number)
+    frames = edited.source.frames(edited.source.catalogue.scenes[number])
+    return edited.store.read(edited.keys[number], lazily=True), frames
+
+
+@cache
+def _check_once(edited: Edited, number: int) -> None:
+    edited.check_source(number)
 
 
 def _matrix(pose: Pose) -> torch.Tensor:

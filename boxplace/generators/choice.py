@@ -12,9 +12,10 @@ from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.edits.protocol import Generator
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest, remembered_digest
+from boxplace.files import cache, digest, remembered_digest
 from boxplace.generators.transplant import Transplant
 from boxplace.models.card import TOWN_MODEL, own_digest, painting_folder, read_card
+from boxplace.models.remote import local_copy
 from boxplace.preparing.crops import Crops, prepare_crops
 from boxplace.preparing.scene_cache import Prepare
 from boxplace.settings import AugmentSettings
@@ -66,7 +67,8 @@ class _Transplant:
         return GeneratorChoice(
             "transplant",
             dict(sorted(classes.items())),
-            remembered_digest(files),
+            # By what they were cut from: a machine that cuts them again may differ in a pixel, and must still resume.
+            digest([file.relative_to(cache()).as_posix() for file in files]),
             files,
             barren_scenes=barren,
         )
@@ -116,14 +118,15 @@ class _Diffusion:
     ) -> GeneratorChoice:
         if not settings.model and any(scene.location != LOCATION for scene in scenes):
             raise BoxplaceError(f"{settings.dataroot}: diffusion needs a model; make one with `boxplace train`")
-        folder = painting_folder(settings.model or TOWN_MODEL, False if settings.sampling_steps else settings.fast)
+        model = local_copy(settings.model or TOWN_MODEL)
+        folder = painting_folder(model, False if settings.sampling_steps else settings.fast)
         card = read_card(folder)
         # Two training scenes of the mini set are validation scenes of the full one.
         held_out_here = {scene.name for scene in dataset.catalogue.scenes if scene.held_out}
         leaked = [*card.held_out_scenes, *sorted(held_out_here.intersection(card.scenes))]
         if leaked and (training := [scene.name for scene in scenes if not scene.held_out]):
             raise BoxplaceError(
-                f"{folder}: was trained on validation or test scenes ({leaked[0]}), "
+                f"{settings.model}: was trained on validation or test scenes ({leaked[0]}), "
                 f"so it may not edit training scenes ({training[0]})"
             )
         files, classes, content = [folder.resolve()], card.classes, own_digest(folder)

@@ -7,11 +7,12 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from boxplace.conditioning.hints import HINT_CHANNELS
+from boxplace.drafts import staged
 from boxplace.errors import BoxplaceError
-from boxplace.files import remembered_digest, staged
+from boxplace.files import remembered_digest
 from boxplace.settings import Conditioning
 
-CARD_FILE = "model.json"
+CARD_FILE, CHECKPOINT_FILE = "model.json", "checkpoint.safetensors"
 FAST_FOLDER = "fast"  # Within a model's folder: the model that was distilled from it.
 WEIGHTS_FILE, PACKED_FILE = "diffusion_pytorch_model.safetensors", "packed.npz"
 TOWN_MODEL = Path(__file__).with_name("town")
@@ -63,6 +64,15 @@ class ModelCard(BaseModel, frozen=True):
     @property
     def has_tokens(self) -> bool:
         return bool(self.exemplar) or self.conditioning.endswith("tokens")
+
+    def files(self) -> list[str]:
+        """Within its folder, with the card first."""
+        networks = ["unet"] + ["controlnet"] * (self.conditioning in HINT_CHANNELS) + ["vae"] * (self.patch_px is None)
+        weights = PACKED_FILE if self.is_packed else WEIGHTS_FILE
+        names = [CARD_FILE, "prompts.safetensors", "scheduler/scheduler_config.json"]
+        names += [f"{name}/{file}" for name in networks for file in ("config.json", weights)]
+        names += ["tokens.safetensors"] * self.has_tokens
+        return names + ["dino/config.json"] * bool(self.exemplar and self.exemplar.has_dino)
 
 
 def least_side(crop_px: int, sides_px: Sequence[int]) -> int:
@@ -125,13 +135,4 @@ def painting_folder(folder: Path, fast: bool | None) -> Path:
 
 
 def _files(folder: Path, card: ModelCard) -> list[Path]:
-    networks = ["unet"] + ["controlnet"] * (card.conditioning in HINT_CHANNELS) + ["vae"] * (card.patch_px is None)
-    names = [CARD_FILE, "prompts.safetensors", "scheduler/scheduler_config.json"]
-    names += [
-        f"{name}/{file}"
-        for name in networks
-        for file in ("config.json", PACKED_FILE if card.is_packed else WEIGHTS_FILE)
-    ]
-    names += ["tokens.safetensors"] * card.has_tokens
-    names += ["dino/config.json"] * bool(card.exemplar and card.exemplar.has_dino)
-    return [folder / name for name in names]
+    return [folder / name for name in card.files()]

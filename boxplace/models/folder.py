@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from boxplace.conditioning.hints import HINT_CHANNELS
+from boxplace.drafts import staged
 from boxplace.errors import BoxplaceError
 from boxplace.models.card import CARD_FILE, PACKED_FILE, WEIGHTS_FILE, ModelCard, read_card, write_card
 from boxplace.models.codecs import PatchCodec, VaeCodec
@@ -33,12 +34,20 @@ def save_model(model: Inpainter, folder: Path, dtype: torch.dtype) -> None:
         dino: Any = model.tokens["exemplar"].dino
         dino.config.save_pretrained(folder / "dino")
     model.scheduler.save_config(folder / "scheduler")
-    save_file({"prompts": model.prompt_table.cpu().contiguous()}, folder / "prompts.safetensors")
+    save_tensors({"prompts": model.prompt_table.cpu().contiguous()}, folder / "prompts.safetensors")
     write_card(model.card.model_copy(update={"is_packed": False}), folder)
 
 
 def _save_weights(network: torch.nn.Module, path: Path, dtype: torch.dtype) -> None:
-    save_file({key: value.to("cpu", dtype).contiguous() for key, value in network.state_dict().items()}, path)
+    save_tensors({key: value.to("cpu", dtype).contiguous() for key, value in network.state_dict().items()}, path)
+
+
+def save_tensors(tensors: dict[str, torch.Tensor], path: Path, facts: dict[str, str] | None = None) -> None:
+    with staged(path) as draft:
+        try:
+            save_file(tensors, draft, facts)
+        except SafetensorError as error:  # As which it reports a full disk.
+            raise BoxplaceError(f"{path}: {error}") from None
 
 
 def load_model(folder: Path) -> Inpainter:

@@ -18,7 +18,8 @@ from diffusers import (
 )
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-from boxplace.files import refuse_occupied, staged
+from boxplace.destinations import refuse_occupied
+from boxplace.drafts import staged
 
 _FULL: dict[str, Any] = {
     "unet": {"sample_size": 64, "block_out_channels": (320, 640, 1280, 1280), "attention_head_dim": (5, 10, 20, 20)},

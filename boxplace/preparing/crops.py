@@ -42,7 +42,7 @@ def prepare_crops(
     def rows(frames: list[Frame]) -> Iterator[list[dict[str, Any]]]:
         return ([row for picture in frame.pictures for row in _crops(frame, picture, with_depth)] for frame in frames)
 
-    folder = f"crops-{CROP_FORMAT}" + f"/depth-{digest(depth_source())[:8]}" * with_depth
+    folder = f"crops-{CROP_FORMAT}" + f"-depth-{digest(depth_source())[:8]}" * with_depth
     return cached_rows(folder, _SCHEMA, dataset, scene, rows, advance)
 
 

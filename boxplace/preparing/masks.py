@@ -2,7 +2,7 @@
 
 import threading
 import zlib
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 import cv2
@@ -12,8 +12,9 @@ from PIL import Image
 
 from boxplace.arrays import Floats, Ints, Mask, Pixels
 from boxplace.datasets.frames import Frame, Picture
+from boxplace.drafts import staged
 from boxplace.edits.views import Sightlines, View
-from boxplace.files import digest, digest_files, home, staged
+from boxplace.files import cache, digest, digest_files
 from boxplace.geometry.windows import Window
 from boxplace.meshes.standins import likely_silhouette
 from boxplace.models.prompts import Prompt, sam_source
@@ -30,7 +31,7 @@ _SURE, _LEVELS_PER_LOGIT = 8.0, 2
 _ONE_AT_A_TIME = threading.Lock()
 
 
-@cache
+@lru_cache
 def _segmenter() -> Segmenter:
     from boxplace.models.segmenter import Segmenter  # With every mask cached, torch is never loaded.
 
@@ -121,7 +122,7 @@ class PictureMasks:
         if not prompt.expected.any():
             return np.full(prompt.expected.shape, -_SURE)
         key = digest(sam_source(), self._digest, repr(crop), outline, prompt.points.tolist(), mirrored)
-        path = home() / f"masks-{MASK_FORMAT}" / key[:2] / f"{key}.png"
+        path = cache() / f"masks-{MASK_FORMAT}" / key[:2] / f"{key}.png"
         if not path.exists():
             way = np.s_[:, :: -1 if mirrored else 1]
             logits = segment(crop.cut(self.pixels)[way], prompt.mirrored() if mirrored else prompt)[way]

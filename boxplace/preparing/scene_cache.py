@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,18 @@ import pyarrow as pa
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.frames import Frame
 from boxplace.datasets.index import Dataset
-from boxplace.files import digest, home, remembered_digest, staged
+from boxplace.drafts import staged
+from boxplace.files import cache, digest, remembered_digest
 from boxplace.models.prompts import sam_source
 from boxplace.preparing.masks import MASK_FORMAT
 from boxplace.progress import Progress
 
 _DATAROOT = "<dataroot>"  # The same content may lie elsewhere next time.
+_only_looking = ContextVar("only_looking", default=False)
+
+
+class _UnpreparedError(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,18 @@ def prepare_here(step: SceneStep, dataset: Dataset, scenes: Sequence[SceneEntry]
     return [step(dataset, scene, progress.advance).path for scene in scenes]
 
 
+def if_prepared(step: SceneStep, dataset: Dataset, scene: SceneEntry) -> ScenePart | None:
+    """What the step gives, if this machine has it already."""
+    with _only_looking.set(True), suppress(_UnpreparedError):
+        return step(dataset, scene, lambda _: None)
+    return None
+
+
+def key_files_digest(frames: Sequence[Frame]) -> str:
+    files = [p.path for f in frames for p in f.pictures] + [cloud.path for f in frames for cloud in f.clouds]
+    return remembered_digest(path for path in files if path.is_file())
+
+
 def cached_rows(
     folder: str,
     schema: pa.Schema,
@@ -46,11 +66,12 @@ def cached_rows(
 ) -> ScenePart:
     """`make` yields as many lists of rows as it is given frames."""
     frames = dataset.frames(scene)
-    files = [p.path for f in frames for p in f.pictures] + [cloud.path for f in frames for cloud in f.clouds]
-    sensors = remembered_digest(path for path in files if path.is_file())
-    path = home() / folder / f"{digest(dataset.fingerprint, scene.number, sensors, MASK_FORMAT, sam_source())}.arrow"
+    sensors = key_files_digest(frames)
+    path = cache() / folder / f"{digest(dataset.fingerprint, scene.number, sensors, MASK_FORMAT, sam_source())}.arrow"
     if path.exists():
         advance(len(frames))
+    elif _only_looking.get():
+        raise _UnpreparedError
     else:
         faults = [frame.fault.replace(str(dataset.dataroot), _DATAROOT) for frame in frames if frame.fault]
         good, rows = [frame for frame in frames if not frame.fault], []

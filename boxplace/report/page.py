@@ -8,8 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from boxplace.arrays import Pixels
+from boxplace.destinations import refuse_foreign, refuse_inside
+from boxplace.drafts import staged
 from boxplace.export.source import scene_number, source_of
-from boxplace.files import refuse_foreign, refuse_inside, staged
+from boxplace.locations import Location, absolute
 from boxplace.report.coverage import compared, source_poses
 from boxplace.report.examples import SIZE_PX, examples
 from boxplace.report.outcome import Outcome
@@ -19,9 +21,10 @@ MAX_EXAMPLES, MAX_LISTED = 24, 200
 _START = "<!doctype html><!-- boxplace report -->"
 
 
-def write_report(store_path: Path, page: Path | None = None, dataroot: Path | None = None) -> Path:
-    """By default the page lies beside the store. It replaces an earlier report, and no other file."""
-    store, page = Store(store_path), page or Path(f"{store_path.resolve()}.html")
+def write_report(store_path: str | Location, page: Path | None = None, dataroot: Path | None = None) -> Path:
+    """By default the page lies beside the store, or for a URL in the working folder. It replaces only a report."""
+    place = absolute((store := Store(store_path)).path)
+    page = page or Path(f"{place if isinstance(place, Path) else place.name}.html")
     dataset = source_of(store, dataroot)
     refuse_inside(page, dataset.dataroot)
     refuse_foreign(page, _START, "report")
@@ -31,7 +34,7 @@ def write_report(store_path: Path, page: Path | None = None, dataroot: Path | No
     )
     text = render(
         "page.html",
-        name=store_path.resolve().name,
+        name=place.name,
         provenance=store.provenance,
         verdict=store.verdict(),
         counts=outcome.counts(),

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from boxplace.files import refuse_foreign, refuse_inside, staged
+from boxplace.destinations import refuse_foreign, refuse_inside
+from boxplace.drafts import staged
 from boxplace.report.examples import SIZE_PX, Example, Line, box_lines, examples
 from boxplace.report.outcome import Outcome
 from boxplace.report.page import MAX_LISTED, render

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from boxplace.datasets.catalogue import SceneEntry
+from boxplace.destinations import refuse_inside
+from boxplace.drafts import staged
 from boxplace.edits.types import Declined, Slot, Spot
 from boxplace.errors import BoxplaceError
-from boxplace.files import refuse_inside, seeded, staged
+from boxplace.files import seeded
 from boxplace.planning.planner import Planner
 from boxplace.planning.sizes import Fleet
 from boxplace.planning.slots import apportion

@@ -31,6 +31,7 @@ _HIDDEN, _VISIBLE = 1, 2
 
 class ShardSummary(BaseModel):
     bad_frames: list[str] = []  # Why each was skipped.
+    scene_digest: str = ""  # Of the sensor files that it was made from.
     working_s: float = 0
     segmenting_s: float = 0  # Part of the working time.
     scanning_s: float = 0  # Likewise: all work on the lidar, for so many edited sweeps.

@@ -1,29 +1,27 @@
 """The store: a Zarr v3 group in which a shard is either whole or absent.
 
 A worker writes its arrays under `attempts/<id>`, then creates the manifest `shards/<variant>/<scene>` only if there
-is none. Readers follow manifests, so a worker that comes back late does no harm.
+is none. Readers follow manifests, so a worker that comes back late does no harm. The plan is written the same way.
 """
 
-import hashlib
-import json
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
-import zarr
 from pydantic import BaseModel, ValidationError
-from zarr.core.buffer.cpu import Buffer
-from zarr.core.sync import sync
 
 from boxplace.arrays import Floats
+from boxplace.destinations import refuse_occupied
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest, refuse_occupied, staged
+from boxplace.files import digest
+from boxplace.locations import Location, located, reaching
+from boxplace.store.nodes import DamagedError, LazyArray, Nodes
 from boxplace.store.shard import SHARD_ARRAYS, SHARD_TABLES, ShardData, ShardSummary
 from boxplace.store.tables import column_names, from_arrays, to_arrays
 
-_CHUNK_ROWS = 1 << 17  # A frame's patches can be read without the rest.
+_PLAN = "plan"
 
 
 class Provenance(BaseModel):
@@ -38,59 +36,65 @@ class Provenance(BaseModel):
     checker: dict[str, float]  # The heading checker's figures; none for a generator that needs none.
     shards: list[str]
 
+    def identity(self) -> dict[str, Any]:
+        return self.settings | self.model_dump(exclude={"dataroot", "settings", "checker"})
+
 
 class _Manifest(BaseModel):
     attempt: str
     checksums: dict[str, str]
-    summary: ShardSummary
+    summary: ShardSummary = ShardSummary()
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: str | Location) -> None:
+        self.path = located(path)
+        self._nodes = Nodes(self.path)
         try:
-            self._root = zarr.open_group(path, mode="r", zarr_format=3)
-            self.provenance = Provenance.model_validate(self._root.attrs["boxplace"])
+            self.provenance = Provenance.model_validate((self._nodes.attributes("") or {})["boxplace"])
         except ValidationError as error:
-            raise BoxplaceError(
-                f"{path}: not a store that this release can read ({error.errors()[0]['loc'][0]})"
-            ) from None
-        except OSError, ValueError, KeyError:
-            raise BoxplaceError(f"{path}: {'not a boxplace store' if path.exists() else 'no such store'}") from None
+            where = "".join(map(str, error.errors()[0]["loc"][:1]))
+            raise BoxplaceError(f"{path}: not a store that this release can read ({where})") from None
+        except KeyError:
+            with reaching(self.path):
+                cause = "not a boxplace store" if self.path.exists() else "no such store"
+            raise BoxplaceError(f"{path}: {cause}") from None
 
     @classmethod
-    def open_for(cls, path: Path, provenance: Provenance, plan: pd.DataFrame) -> Store:
+    def open_for(cls, path: Location, provenance: Provenance, plan: pd.DataFrame) -> Store:
         """Creates the store, or opens it to resume if the same run made it."""
-        if not (path / "zarr.json").exists():
+        nodes, root = Nodes(path), {"boxplace": provenance.model_dump(mode="json")}
+        try:
             refuse_occupied(path, "store")
-            with staged(path.resolve()) as draft:
-                root = zarr.create_group(draft, attributes={"boxplace": provenance.model_dump(mode="json")})
-                _write_arrays(root, to_arrays("plan", plan), column_names("plan"))
-                root.create_group("attempts")
-                for variant in {key.split("/")[0] for key in provenance.shards}:
-                    root.create_group(f"shards/{variant}")
+        except BoxplaceError:
+            if nodes.attributes("") is None:
+                raise
+        else:
+            nodes.put_group("", root)
         store = cls(path)
-        old, new = (
-            {**p.settings, **p.model_dump(exclude={"dataroot", "settings", "checker"})}
-            for p in (store.provenance, provenance)
-        )
-        if differing := [name for name in new if old.get(name) != new[name]]:
-            name = differing[0]
-            change = f" ({old.get(name)}, not {new[name]})" if name in provenance.settings else ""
-            raise BoxplaceError(f"{path}: was made with another {name.replace('_', ' ')}{change}; name a new store")
+        old, new = store.provenance.identity(), provenance.identity()
+        if name := next((name for name in new if old.get(name) != new[name]), None):
+            raise BoxplaceError(f"{path}: {_difference(name, old.get(name), provenance)}")
         if store.provenance.dataroot != provenance.dataroot:  # The same data has moved.
-            store._writable().attrs["boxplace"] = provenance.model_dump(mode="json")
-        return cls(path)
+            nodes.put_group("", root, replace=True)
+            store.provenance = provenance
+        if store.damage(None):
+            nodes.delete(_PLAN)
+            for name in ("attempts", "shards", *(f"shards/{variant}" for variant in store.variants)):
+                nodes.put_group(name, {})
+            store._publish(_PLAN, to_arrays("plan", plan), column_names("plan"), ShardSummary())
+        return store
 
     @property
     def variants(self) -> list[str]:
         return list(dict.fromkeys(key.split("/")[0] for key in self.provenance.shards))
 
     def plan(self) -> pd.DataFrame:
-        return from_arrays("plan", {name: self._array(name) for name in column_names("plan")})
+        return self._table(self._manifest(None), "plan")
 
     def has(self, key: str) -> bool:
-        return f"shards/{key}" in self._root
+        with reaching(self.path):
+            return (self.path / _node(key) / "zarr.json").exists()
 
     def commit(self, key: str, data: ShardData) -> None:
         arrays = {name: getattr(data, name) for name in SHARD_ARRAYS}
@@ -98,85 +102,96 @@ class Store:
         for table in SHARD_TABLES:
             arrays |= to_arrays(table, getattr(data, table))
             columns |= column_names(table)
-        root, attempt = self._writable(), f"attempts/{uuid.uuid4().hex}"
-        _write_arrays(root.create_group(attempt), arrays, columns)
-        manifest = _Manifest(
-            attempt=attempt, checksums={n: _checksum(a) for n, a in arrays.items()}, summary=data.summary
-        )
-        group = {"zarr_format": 3, "node_type": "group", "attributes": manifest.model_dump(mode="json")}
-        sync(root.store.set_if_not_exists(f"shards/{key}/zarr.json", Buffer.from_bytes(json.dumps(group).encode())))
+        if Store(self.path).provenance.identity() != self.provenance.identity():
+            raise BoxplaceError(f"{self.path}: has been replaced by another run's store")
+        self._publish(_node(key), arrays, columns, data.summary)
 
     def summary(self, key: str) -> ShardSummary:
         return self._manifest(key).summary
 
     def table(self, key: str, table: str) -> pd.DataFrame:
-        manifest = self._manifest(key)
-        return from_arrays(table, {name: self._checked(manifest, name) for name in column_names(table)})
+        return self._table(self._manifest(key), table)
 
     def read(self, key: str, lazily: bool = False) -> ShardData:
-        """Lazily, the large arrays are read piece by piece as they are used, and not against their checksums."""
-        manifest, tables = self._manifest(key), {table: self.table(key, table) for table in SHARD_TABLES}
+        """Lazily, the large arrays are read piece by piece as they are used."""
+        manifest = self._manifest(key)
         arrays: dict[str, Any] = {
-            name: self._root[f"{manifest.attempt}/{name}"] if lazily else self._checked(manifest, name)
+            name: LazyArray(self._nodes, f"{manifest.attempt}/{name}") if lazily else self._array(manifest, name)
             for name in SHARD_ARRAYS
         }
+        tables = {table: self._table(manifest, table) for table in SHARD_TABLES}
         return ShardData(**tables, **arrays, summary=manifest.summary)
 
+    def damage(self, key: str | None) -> str | None:
+        """Reads all of a shard, or of the plan, and says what is wrong with it."""
+        try:
+            manifest = self._manifest(key)
+            for name in manifest.checksums:
+                self._array(manifest, name)
+        except DamagedError as error:
+            return str(error)
+        return None
+
+    def discard(self, key: str) -> None:
+        self._nodes.delete(_node(key))
+
+    def prune(self) -> None:
+        """Deletes what killed workers left. Every shard must be there: then no attempt can still win."""
+        attempts = {f"attempts/{name}" for name in self._nodes.children("attempts")}
+        for attempt in attempts - {self._manifest(key).attempt for key in (None, *self.provenance.shards)}:
+            self._nodes.delete(attempt)
+
     def record_verdict(self, failures: list[str]) -> None:
-        verdict = {"content": self.content_digest(), "failures": failures}
-        self._writable().require_group("gate").attrs.update(verdict)
+        self._nodes.put_group("gate", {"content": self.content_digest(), "failures": failures}, replace=True)
 
     def verdict(self) -> list[str] | None:
         """The gate's failures; None if it has not seen the store as it is now."""
         content = self.content_digest()
-        verdict: dict[str, Any] = self._root["gate"].attrs.asdict() if "gate" in self._root else {}
-        return list(verdict["failures"]) if verdict.get("content") == content else None
+        with suppress(DamagedError):
+            if (verdict := self._nodes.attributes("gate")) and verdict.get("content") == content:
+                return list(verdict["failures"])
+        return None
 
     def content_digest(self) -> str:
         return digest([self._manifest(key).checksums for key in self.provenance.shards])
 
-    def _writable(self) -> zarr.Group:
-        return zarr.open_group(self.path, mode="r+", zarr_format=3)
-
-    def _manifest(self, key: str) -> _Manifest:
+    def _publish(
+        self, node: str, arrays: dict[str, Floats], columns: dict[str, list[str]], summary: ShardSummary
+    ) -> None:
+        attempt = f"attempts/{uuid.uuid4().hex}"
         try:
-            return _Manifest.model_validate(self._root[f"shards/{key}"].attrs.asdict())
-        except KeyError:
-            raise BoxplaceError(
-                f"{self.path}: unfinished (shard {key} is missing); run the same augment again"
-            ) from None
-        except ValueError:
-            raise BoxplaceError(
-                f"{self.path / 'shards' / key}: damaged; delete it and run the same augment again"
-            ) from None
+            checksums = {n: self._nodes.write(f"{attempt}/{n}", values, columns[n]) for n, values in arrays.items()}
+        except BoxplaceError:
+            with suppress(BoxplaceError):
+                self._nodes.delete(attempt)  # The disk may be full.
+            raise
+        manifest = _Manifest(attempt=attempt, checksums=checksums, summary=summary)
+        self._nodes.put_group(node, manifest.model_dump(mode="json"))
+        if (winner := self._nodes.attributes(node)) and winner.get("attempt") != attempt:
+            self._nodes.delete(attempt)
 
-    def _array(self, name: str) -> Floats:
+    def _manifest(self, key: str | None) -> _Manifest:
+        """With no key, the plan's."""
+        if (attributes := self._nodes.attributes(node := _node(key))) is None:
+            raise DamagedError(f"{self.path}: unfinished ({node} is missing); run the same augment again")
         try:
-            values = np.asarray(zarr.open_array(self._root.store, path=name, mode="r")[...])
-        except (OSError, ValueError, RuntimeError) as error:
-            raise BoxplaceError(f"{self.path / name}: damaged ({error})") from None
-        return values
+            return _Manifest.model_validate(attributes)
+        except ValidationError:
+            raise DamagedError(f"{self.path / node}: damaged (it is no manifest)") from None
 
-    def _checked(self, manifest: _Manifest, name: str) -> Floats:
-        values = self._array(f"{manifest.attempt}/{name}")
-        if _checksum(values) != manifest.checksums[name]:
-            raise BoxplaceError(
-                f"{self.path / manifest.attempt / name}: damaged (its content does not match its checksum)"
-            )
-        return values
+    def _table(self, manifest: _Manifest, table: str) -> pd.DataFrame:
+        return from_arrays(table, {name: self._array(manifest, name) for name in column_names(table)})
+
+    def _array(self, manifest: _Manifest, name: str) -> Floats:
+        return self._nodes.read(f"{manifest.attempt}/{name}", manifest.checksums.get(name, ""))
 
 
-def _write_arrays(group: zarr.Group, arrays: dict[str, Floats], columns: dict[str, list[str]]) -> None:
-    for name, values in arrays.items():
-        chunks = (min(max(len(values), 1), _CHUNK_ROWS), values.shape[1])
-        dtype = str if values.dtype == object else values.dtype
-        attributes: dict[str, Any] = {"columns": columns[name]}
-        array = group.create_array(name, shape=values.shape, dtype=dtype, chunks=chunks, attributes=attributes)
-        # Zarr writes text in memory order, which scrambles the column-major arrays that pandas gives.
-        array[...] = np.ascontiguousarray(values)
+def _node(key: str | None) -> str:
+    return _PLAN if key is None else f"shards/{key}"
 
 
-def _checksum(values: Floats) -> str:
-    is_text = values.dtype.kind in "OT"  # With numpy 2, Zarr reads text as a type of its own.
-    content = json.dumps(values.tolist()).encode() if is_text else values.tobytes()
-    return hashlib.sha256(content).hexdigest()
+def _difference(name: str, old: object, provenance: Provenance) -> str:
+    if name == "source_fingerprint":
+        return f"the tables or maps of {provenance.dataroot} have changed since; restore them, or name a new store"
+    change = f" ({old}, not {provenance.settings[name]})" if name in provenance.settings else ""
+    return f"was made with another {name.replace('_', ' ')}{change}; name a new store"

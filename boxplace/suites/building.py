@@ -12,12 +12,13 @@ from boxplace.augmenting.job import Job, plan_job
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
+from boxplace.destinations import refuse_inside, refuse_occupied
+from boxplace.drafts import staged
 from boxplace.edits.types import Shard, Slot
 from boxplace.errors import BoxplaceError
 from boxplace.export.excerpt import write_excerpt
 from boxplace.export.nuscenes import update_nuscenes
 from boxplace.export.source import Edited, scene_number
-from boxplace.files import refuse_inside, refuse_occupied, staged
 from boxplace.planning.slots import apportion, into_shards
 from boxplace.preparing.scene_cache import Prepare, prepare_here
 from boxplace.progress import Progress, log

@@ -10,8 +10,9 @@ from pydantic import BaseModel
 from boxplace.augmenting.filling import Filler
 from boxplace.augmenting.job import Job
 from boxplace.augmenting.shard import Advance, set_stage
+from boxplace.drafts import staged
 from boxplace.edits.types import Declined, Edit, Painted, Shard, Slot, Spot, Track
-from boxplace.files import seeded, staged
+from boxplace.files import seeded
 from boxplace.suites.factors import FACTORS, Draft
 from boxplace.suites.manifest import Shortfall
 from boxplace.suites.spec import Level, Spec

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from boxplace.datasets.frames import ATTRIBUTES
 from boxplace.datasets.nuscenes.tables import fixed_tables, pose_fields
+from boxplace.destinations import refuse_occupied
+from boxplace.drafts import staged
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest, refuse_occupied, staged
+from boxplace.files import digest
 from boxplace.progress import Progress
 from boxplace.town.layout import LOCATION, layout_of
 from boxplace.town.maps import write_expansion, write_raster

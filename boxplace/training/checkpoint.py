@@ -5,14 +5,11 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from boxplace.errors import BoxplaceError
-from boxplace.files import staged
+from boxplace.models.folder import save_tensors
 from boxplace.training.optimiser import Optimiser
-
-CHECKPOINT_FILE = "checkpoint.safetensors"
 
 
 @dataclass
@@ -30,10 +27,9 @@ class TrainingState:
             parts = {"weight": weight, **self.optimiser.moments(self.optimiser.slots[number])}
             parts |= {"average": self.averages[number]} if self.averages else {}
             tensors |= {f"{number}.{name}": _as_stored(tensor.detach()).cpu() for name, tensor in parts.items()}
-        with staged(path) as draft:
-            save_file(
-                tensors, draft, {"identity": self.identity, "step": str(self.step), "trained_s": str(self.trained_s)}
-            )
+        save_tensors(
+            tensors, path, {"identity": self.identity, "step": str(self.step), "trained_s": str(self.trained_s)}
+        )
 
     @torch.no_grad()
     def restore(self, path: Path) -> bool:

@@ -27,6 +27,7 @@ from boxplace.models.presets import PRESETS, Preset, freeze_base
 from boxplace.models.sampler import Solver, denoise
 from boxplace.settings import TrainSettings
 from boxplace.training.data import training_example
+from boxplace.training.destination import working_folder
 from boxplace.training.loop import Trainer
 
 SIDE_SHARES = (4 / 8, 5 / 8, 6 / 8, 1)
@@ -39,7 +40,8 @@ def distil_steps(settings: TrainSettings) -> int:
     """For the model as it is now."""
     if settings.distil_steps is not None:
         return settings.distil_steps
-    steps = round(PRESETS[settings.preset].distilling.step_share * read_card(settings.model).trained_steps)
+    trained = read_card(working_folder(settings.model)).trained_steps
+    steps = round(PRESETS[settings.preset].distilling.step_share * trained)
     return steps if steps >= _BLOCK_BATCHES * _USES else 0  # A model so young is not worth it.
 
 
@@ -82,15 +84,15 @@ class Distiller(Trainer):
         )
 
     def _build(self) -> Inpainter:
-        settings, student = self.settings, load_model(self.settings.model)
+        settings, student = self.settings, load_model(self.folder.parent)
         card = student.card
         if card.preset == "sd2":
             freeze_base(student.unet, bool(card.exemplar))
-        self._teacher = load_model(settings.model).for_painting() if card.guidance != 1 else None
+        self._teacher = load_model(self.folder.parent).for_painting() if card.guidance != 1 else None
         self._paintings: dict[int, Tensor] = {}
         paints = {} if self._teacher or card.exemplar else {name: self._palette(card, name) for name in card.classes}
         more = {"paints": paints, "tiny_vae": settings.fast_vae or ""}
-        student.card = student_card(card, own_digest(settings.model), settings.fast_steps, **more)
+        student.card = student_card(card, own_digest(self.folder.parent), settings.fast_steps, **more)
         if settings.fast_vae:
             student.codec = _tiny_codec(settings.fast_vae, student)
         return student

@@ -21,9 +21,9 @@ from torch.utils.data import DataLoader
 from boxplace.arrays import Pixels
 from boxplace.conditioning.box_map import draw_box_map
 from boxplace.datasets.catalogue import SceneEntry
-from boxplace.errors import BoxplaceError
-from boxplace.files import digest, refuse_inside, refuse_occupied
-from boxplace.models.card import ModelCard
+from boxplace.errors import BoxplaceError, explained
+from boxplace.files import digest
+from boxplace.models.card import CHECKPOINT_FILE, ModelCard
 from boxplace.models.device import best_device, has_fast_bfloat16
 from boxplace.models.folder import save_model
 from boxplace.models.inpainter import Batch, Inpainter
@@ -33,11 +33,11 @@ from boxplace.models.sampler import sample
 from boxplace.preparing.crops import Crops
 from boxplace.progress import Progress, Stopwatch, log
 from boxplace.settings import TrainSettings
-from boxplace.training.checkpoint import CHECKPOINT_FILE, TrainingState
+from boxplace.training.checkpoint import TrainingState
 from boxplace.training.data import Batches, training_example
+from boxplace.training.destination import check_model_destination, publish, working_folder
 from boxplace.training.optimiser import Optimiser
 
-CHECKPOINT_INTERVAL_S = 300.0
 LOG_STEPS = 50
 
 
@@ -48,9 +48,7 @@ class Tracker(Protocol):
 
 
 def check_settings(settings: TrainSettings) -> None:
-    refuse_inside(settings.model, settings.dataroot)
-    if not (settings.model / CHECKPOINT_FILE).exists():
-        refuse_occupied(settings.model, "model")
+    check_model_destination(settings.model, settings.dataroot)
     if (batch := settings.batch or PRESETS[settings.preset].batch) % settings.gpus:
         raise BoxplaceError(f"gpus: {settings.gpus} cannot share a batch of {batch}; give a multiple as --batch")
     if settings.fast_vae and settings.preset != "sd2":
@@ -63,7 +61,9 @@ class Trainer:
     label, subfolder = "Training", ""
 
     def __init__(self, settings: TrainSettings, crop_files: Sequence[Path], scenes: Sequence[SceneEntry]) -> None:
-        self.settings, self.crops, self.folder = settings, Crops(crop_files), settings.model / self.subfolder
+        self.settings, self.crops = settings, Crops(crop_files)
+        self.folder = working_folder(settings.model) / self.subfolder
+        self.name = posixpath.join(str(settings.model), self.subfolder).rstrip("/")
         preset = PRESETS[settings.preset]
         preset = self.preset = self._plan(replace(preset, batch=settings.batch or preset.batch))
         if not self.crops:
@@ -98,9 +98,9 @@ class Trainer:
         if self.checkpoint.exists() and self.state.restore(self.checkpoint):
             if self.ema:
                 self.ema.optimization_step = self.state.step
-            log.info(f"Resuming {self.folder} at step {self.state.step:,}")
+            log.info(f"Resuming {self.name} at step {self.state.step:,}")
         elif self.checkpoint.exists() and not card.fast:  # A student of an earlier teacher is simply replaced.
-            raise BoxplaceError(f"{self.folder}: was trained on other data or settings; name a new folder")
+            raise BoxplaceError(f"{self.name}: was trained on other data or settings; name a new folder")
 
     def _plan(self, preset: Preset) -> Preset:
         return replace(preset, steps=preset.token_steps.get(self.settings.conditioning, preset.steps))
@@ -142,7 +142,7 @@ class Trainer:
                     {posixpath.join(self.subfolder, name): value for name, value in figures.items()}, state.step
                 )
                 losses = []
-            if state.trained_s - saved_s >= CHECKPOINT_INTERVAL_S and self.share_done < 1:
+            if state.trained_s - saved_s >= 60 * self.settings.checkpoint_minutes and self.share_done < 1:
                 self._save(tracker)
                 saved_s = state.trained_s
         self._save(tracker)
@@ -158,7 +158,7 @@ class Trainer:
         learning_rate = preset.learning_rate * min((step + 1) / preset.warmup_steps, 1) * decay
         loss = self._loss(batch)
         if not math.isfinite(mean := self._agreed(loss.item())):
-            raise BoxplaceError(f"{self.folder}: training diverged at step {step:,}; its last checkpoint is kept")
+            raise BoxplaceError(f"{self.name}: training diverged at step {step:,}; its last checkpoint is kept")
         self.accelerator.backward(loss)
         if preset.max_gradient_norm:
             self.accelerator.clip_grad_norm_(self.state.weights, preset.max_gradient_norm)
@@ -200,7 +200,9 @@ class Trainer:
             if self.ema:
                 self.ema.store(self.state.weights)
                 self.ema.copy_to(self.state.weights)
-            save_model(self.model, self.folder, self.preset.saved_dtype)
+            with explained(self.folder):
+                save_model(self.model, self.folder, self.preset.saved_dtype)
+            publish(self.settings.model, self.subfolder)
             if self.settings.previews:
                 with self.accelerator.autocast():
                     grid = sample_grid(self.model, self.crops, self.settings.previews)

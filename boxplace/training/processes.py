@@ -21,6 +21,7 @@ from boxplace.errors import BoxplaceError, explained
 from boxplace.models.card import ModelCard, read_card
 from boxplace.progress import log
 from boxplace.settings import TrainSettings
+from boxplace.training.destination import working_folder
 from boxplace.training.loop import Tracker, Trainer, check_settings
 
 _POLL_S = 0.2
@@ -57,7 +58,7 @@ def train(
         finally:
             for process in group.processes:
                 process.kill()
-    return read_card(settings.model / stage.subfolder)
+    return read_card(working_folder(settings.model) / stage.subfolder)
 
 
 class _Relay(logging.Handler):

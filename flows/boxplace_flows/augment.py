@@ -10,13 +10,15 @@ from rich.filesize import decimal
 
 from boxplace.augmenting.job import Job, open_store, plan_job
 from boxplace.augmenting.rehearsal import forecast
+from boxplace.augmenting.resuming import pending_shards
 from boxplace.augmenting.validation import validate_store
 from boxplace.bank.sheet import contact_sheet
 from boxplace.datasets.opening import locate
 from boxplace.edits.types import Shard
 from boxplace.errors import BoxplaceError
-from boxplace.export.exporting import check_destination, export
+from boxplace.export.exporting import check_destination, export_variants
 from boxplace.imports import quick_imports
+from boxplace.models.card import CARD_FILE, read_card
 from boxplace.preparing.scene_cache import read_rows
 from boxplace.progress import Progress, clock, log
 from boxplace.report.examples import examples, sheet
@@ -41,6 +43,11 @@ def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
     if settings.export:
         check_destination(settings.export, settings.dataroot)
     with Workers(settings) as workers:
+        if isinstance(settings.model, Path):
+            read_card(settings.model)
+            workers.require(settings.model / CARD_FILE, "the model")
+        if settings.meshes and settings.meshes.is_dir():
+            workers.require(settings.meshes, "the meshes")
         job, shards = plan_job(settings, partial(prepare_on, workers))
         # Or each worker would read a whole map.
         job.dataset.cut_roads(job.dataset.catalogue.scenes[shard.scene_number] for shard in shards)
@@ -54,23 +61,27 @@ def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
             _account(job, store, run)
             log.info(f"Validated {validate_store(store.path):,} edits. The store is in {settings.store}")
     if settings.export:
-        for variant in store.variants:
-            export(
-                store.path, settings.export / variant if len(store.variants) > 1 else settings.export, variant=variant
-            )
+        export_variants(store, settings.export)
     return str(settings.store)
 
 
 def fill_store(job: Job, store: Store, shards: list[Shard], workers: Workers, run: Run) -> None:
     # The largest go first, so that no worker is left alone with one at the end.
-    pending = sorted((shard for shard in shards if not store.has(shard.key)), key=lambda shard: -len(shard.slots))
-    if len(pending) < len(shards):
-        log.info(f"Resuming: {len(shards) - len(pending):,} of {len(shards):,} shards are done.")
-    if not pending:
-        return
+    if pending := sorted(pending_shards(store, job.dataset, shards), key=lambda shard: -len(shard.slots)):
+        workers.require(store.path / "zarr.json", "the store")
+        _fill(job, store, pending, workers, run)
+    store.prune()
+
+
+def _calls(job: Job, shards: list[Shard]) -> dict[str, dict[str, Any]]:
+    scenes = job.dataset.catalogue.scenes
+    return {f"shard {s.key} ({scenes[s.scene_number].name})": {"job": job, "part": s} for s in shards}
+
+
+def _fill(job: Job, store: Store, pending: list[Shard], workers: Workers, run: Run) -> None:
     started_s = time.monotonic()
     progress = Progress("Augmenting", sum(len(shard.slots) for shard in pending), "edits")
-    workers.map(augment_shard, [{"job": job, "part": shard} for shard in pending], progress, _load_gate)
+    workers.map(augment_shard, _calls(job, pending), progress, _load_gate)
     made = sum(len(store.table(shard.key, "edits")) for shard in pending)
     summaries = [store.summary(shard.key) for shard in pending]
     run.metrics(
@@ -103,7 +114,7 @@ def _account(job: Job, store: Store, run: Run) -> None:
 
 def _rehearse(job: Job, shards: list[Shard], workers: Workers) -> None:
     count = workers.count(len(shards))
-    calls = [{"job": job, "part": shard, "trial": number < count} for number, shard in enumerate(shards)]
+    calls = {name: call | {"trial": n < count} for n, (name, call) in enumerate(_calls(job, shards).items())}
     parts = workers.map(rehearse_shard, calls, Progress("Planning", sum(len(shard.slots) for shard in shards), "edits"))
     _tell(job, Outcome.of_parts([(part.edits, part.rejects, part.summary) for part in parts]), "Would make")
     seconds, store_bytes, picture_bytes = forecast(parts, count)

@@ -18,8 +18,10 @@ from boxplace.benchmarking.placement import Outcome, Placement, benchmark_genera
 from boxplace.benchmarking.settings import NightlySettings, PaperSettings, PlacementSettings, UsefulnessSettings
 from boxplace.benchmarking.usefulness import study
 from boxplace.datasets.opening import open_dataset
+from boxplace.destinations import refuse_inside, refuse_occupied
+from boxplace.drafts import staged
 from boxplace.errors import BoxplaceError
-from boxplace.files import digest, refuse_inside, refuse_occupied, staged
+from boxplace.files import digest
 from boxplace.models.device import describe_device
 from boxplace.progress import Progress, log
 from boxplace.settings import make_settings
@@ -88,15 +90,17 @@ def benchmark_paper(values: dict[str, Any], config: Path | None) -> None:
         dataset = placement.dataset
         if not (scenes := [s for s in dataset.catalogue.scenes if not s.held_out and s not in placement.scenes]):
             raise BoxplaceError(f"{settings.dataroot}: needs training scenes besides those to test on")
+        settings.out.mkdir(parents=True, exist_ok=True)
         crops = {name: cut_crops(workers, dataset, scenes, name) for name in ("box-map", "depth")}
-        calls = [
-            {
+        calls = {
+            row: {
                 "settings": paper.training_of(settings, row),
                 "crop_files": crops.get(row, crops["box-map"]),
                 "scenes": scenes,
             }
             for row in paper.ROWS
-        ]
+        }
+        workers.require(settings.out.resolve(), "the benchmark's folder")
         workers.map(train_row, calls, Progress("Training", len(calls), "models"))
         painters = [paper.painter_of(placement, settings, row) for row in paper.ROWS]
         outcome = placement.run(painters, spread=partial(spread_on, workers), featured=["replace"])

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from boxplace.destinations import new_picture
 from boxplace.errors import BoxplaceError, explained
-from boxplace.files import new_picture
 from boxplace.progress import log, show_progress
 from boxplace.settings import MAX_EDITS, AugmentSettings, PrepareSettings, TrainSettings, make_settings
 from boxplace.suites.settings import SuiteSettings

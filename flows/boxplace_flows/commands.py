@@ -13,7 +13,7 @@ from boxplace_flows.flags import parameters_of
 from boxplace_flows.launching import run_flow, start_server
 from boxplace_flows.signatures import with_parameters
 
-StorePath = Annotated[Path, typer.Argument(help="A store from `boxplace augment`.")]
+StorePath = Annotated[str, typer.Argument(help="A store from `boxplace augment`: a folder or a URL.")]
 DatarootPath = Annotated[Path, typer.Argument(help="The source dataset. It is only read.")]
 MovedSource = Annotated[Path | None, typer.Option(help="Where the source is now, if it has moved.")]
 PicturePath = Annotated[Path, typer.Argument(help="The .png or .jpg file to write.")]

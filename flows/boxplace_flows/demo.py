@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from boxplace.files import refuse_occupied
+from boxplace.destinations import refuse_occupied
 from boxplace.progress import log
 from boxplace.report.page import write_report
 from boxplace.town.writer import write_town

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
+from boxplace.locations import Location
 from boxplace.settings import Settings
 
 CONFIG_HELP = "A YAML file of settings; those given here override it."
@@ -18,8 +19,14 @@ def parameters_of(kind: type[Settings]) -> Iterator[tuple[str, Any, Any]]:
         leaves = list(_leaves(field.annotation))
         flag = f"--{name.replace('_', '-')}"
         flag += f"/--no-{flag[2:]}" * (bool in leaves and field.default is None)
+        if Location in leaves:  # As a path, a URL would lose a slash.
+            leaves = []
         if field.is_required():
-            yield name, Annotated[Path, typer.Argument(help=field.description)], inspect.Parameter.empty
+            yield (
+                name,
+                Annotated[Path if leaves else str, typer.Argument(help=field.description)],
+                inspect.Parameter.empty,
+            )
         elif not any(inspect.isclass(leaf) and issubclass(leaf, Settings) for leaf in leaves):  # Those need a file.
             plain = next((leaf for leaf in leaves if leaf in (bool, int, float, Path)), str)
             choices = [leaf for leaf in leaves if isinstance(leaf, str)]

@@ -11,7 +11,7 @@ from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
 from boxplace.labels.habits import HABIT_SCENES, measure_habits
 from boxplace.preparing.crops import crops_for
-from boxplace.preparing.scene_cache import SceneStep
+from boxplace.preparing.scene_cache import SceneStep, if_prepared
 from boxplace.progress import Progress, log
 from boxplace.report.outcome import skipped_frames
 from boxplace.settings import PrepareSettings, make_settings
@@ -52,10 +52,21 @@ def prepare_on(
     workers: Workers, step: SceneStep, dataset: Dataset, scenes: Sequence[SceneEntry], what: str
 ) -> list[Path]:
     frames = sum(len(scene.samples) for scene in scenes)
-    calls = [{"make": step, "dataset": dataset, "scene_number": scene.number} for scene in scenes]
-    parts = workers.map(prepare_scene, calls, Progress(f"Preparing {what}", frames, "frames"))
+    require_source(workers, dataset, scenes)
+    known = [if_prepared(step, dataset, scene) for scene in scenes]
+    left = [scene for scene, part in zip(scenes, known, strict=True) if not part]
+    calls = {f"{s.name} ({s.number})": {"make": step, "dataset": dataset, "scene_number": s.number} for s in left}
+    progress = Progress(f"Preparing {what}", sum(len(scene.samples) for scene in left), "frames")
+    made = iter(workers.map(prepare_scene, calls, progress))
+    parts = [part or next(made) for part in known]
     skipped = [cause for part in parts for cause in part.bad_frames]
     for line in skipped_frames(skipped):
         log.warning(line)
     log.info(f"{sum(part.count for part in parts):,} {what} from {frames:,} frames, {len(skipped):,} skipped.")
     return [part.path for part in parts]
+
+
+def require_source(workers: Workers, dataset: Dataset, scenes: Sequence[SceneEntry]) -> None:
+    """A picture, since a folder may be a mount point with nothing mounted."""
+    pictures = (picture.path for scene in scenes for frame in dataset.frames(scene) for picture in frame.pictures)
+    workers.require(next(filter(Path.is_file, pictures), dataset.dataroot), "the source")

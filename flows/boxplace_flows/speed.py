@@ -13,7 +13,8 @@ from boxplace.benchmarking.speed.tables import table_rows
 from boxplace.benchmarking.speed.waiting import training_rows
 from boxplace.benchmarking.vouching import CASES, trial_for
 from boxplace.datasets.opening import open_dataset
-from boxplace.files import home, refuse_inside
+from boxplace.destinations import refuse_inside
+from boxplace.files import home
 from boxplace.models.card import TOWN_MODEL
 from boxplace.models.device import describe_device
 from boxplace.preparing.scene_cache import prepare_here

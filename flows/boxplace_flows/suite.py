@@ -30,6 +30,8 @@ def build_robustness_suite(values: dict[str, Any], config: Path | None) -> str:
     """Builds a control and one dataroot for each level of a factor, to test a detector on."""
     settings = make_settings(SuiteSettings, with_output(with_dataset(values, config), config, "dir"), config)
     with Workers(settings) as workers:
+        if settings.meshes:
+            workers.require(settings.meshes, "the meshes")
         build = start_suite(settings, partial(prepare_on, workers))
         build.job.dataset.cut_roads(build.job.dataset.catalogue.scenes[s.scene_number] for s in build.searches)
         with tracked("suite", settings) as run:
@@ -50,7 +52,10 @@ def build_robustness_suite(values: dict[str, Any], config: Path | None) -> str:
 def _scout(build: Build, workers: Workers) -> None:
     if pending := [search for search in build.searches if not search.file.exists()]:
         progress = Progress("Looking for spots", sum(len(search.groups) for search in pending), "groups")
-        workers.map(scout_scene, [{"job": build.job, "search": search} for search in pending], progress)
+        workers.require(build.folder, "the suite's folder")
+        scenes = build.job.dataset.catalogue.scenes
+        calls = {scenes[search.scene_number].name: {"job": build.job, "search": search} for search in pending}
+        workers.map(scout_scene, calls, progress)
     for line in skipped_frames([cause for findings in build.findings() for cause in findings.bad_frames]):
         log.warning(line)
 

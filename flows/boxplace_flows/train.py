@@ -8,8 +8,10 @@ from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
 from boxplace.errors import BoxplaceError
+from boxplace.models.card import FAST_FOLDER
 from boxplace.progress import log
 from boxplace.settings import TrainSettings, make_settings
+from boxplace.training.destination import publish, training_at, working_folder
 from boxplace.training.distilling import Distiller, distil_steps
 from boxplace.training.loop import check_settings
 from boxplace.training.processes import train
@@ -28,14 +30,16 @@ def train_model(values: dict[str, Any], config: Path | None) -> str:
     dataset = open_dataset(settings.dataroot, settings.version)
     scenes = dataset.catalogue.select(settings.split, settings.scenes)
     check_settings(settings)
-    with tracked("train", settings) as run:
+    with training_at(settings.model) as folder, tracked("train", settings) as run:
         with Workers(settings) as workers:
             crop_files = cut_crops(workers, dataset, scenes, settings.conditioning)
         card = train(settings, crop_files, scenes, run)
         _distil(settings, dataset, crop_files, scenes, run)
-        uri = register(run, settings.model)
+        uri = register(run, folder)
     log.info(f"Trained {card.trained_steps:,} steps on {', '.join(card.classes)}. The model is in {settings.model}")
-    log.info(f"MLflow's registry has it as {uri}")
+    log.info(
+        f"MLflow's registry has it as {uri}" if uri else "The same command again will put it in MLflow's registry."
+    )
     return str(settings.model)
 
 
@@ -46,16 +50,18 @@ def _distil(
         return
     from boxplace.benchmarking.vouching import trial_for, vouch  # Slow to import.
 
+    folder = working_folder(settings.model)
     try:
         with Workers(settings) as workers:
-            trial = trial_for(settings.model, dataset, settings.bank_scenes, partial(prepare_on, workers))
+            trial = trial_for(folder, dataset, settings.bank_scenes, partial(prepare_on, workers))
     except BoxplaceError as error:
         log.warning(f"A fast sampler cannot be checked here, so the full one stays the default ({error}).")
         trial = None
     if trial or settings.distil_steps:
         train(settings, crop_files, scenes, run, Distiller)
     if trial:
-        card = vouch(settings.model, trial)
+        card = vouch(folder, trial)
+        publish(settings.model, FAST_FOLDER)
         assert card.fast
         run.text("fast/check.txt", text := "\n".join(card.fast.check))
         run.metrics({"fast/passed": card.has_passed})

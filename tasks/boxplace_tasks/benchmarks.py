@@ -10,22 +10,19 @@ from boxplace.progress import Progress
 from boxplace.settings import TrainSettings
 from boxplace.training.processes import train
 from boxplace_tasks.cluster import Workers, reporter, step
-from boxplace_tasks.failures import failing_plainly
 from boxplace_tasks.tracking import tracked
 
 
 @step
-@failing_plainly
-def benchmark_part(works: Sequence[Work], topic: str) -> Any:
-    return works[0](reporter(topic))
+def benchmark_part(work: Work, topic: str) -> Any:
+    return work(reporter(topic))
 
 
 def spread_on(workers: Workers, works: Sequence[Work], progress: Progress) -> list[Any]:
-    return workers.map(benchmark_part, [{"works": (work,)} for work in works], progress)
+    return workers.map(benchmark_part, {f"part {n}": {"work": work} for n, work in enumerate(works, 1)}, progress)
 
 
 @step
-@failing_plainly
 def train_row(settings: TrainSettings, crop_files: Sequence[Path], scenes: Sequence[SceneEntry], topic: str) -> None:
     with tracked("train", settings) as run:
         train(settings, crop_files, scenes, run)

@@ -1,30 +1,31 @@
 """Runs Prefect tasks on Dask workers, and follows their progress."""
 
 import logging
-import os
-import sys
-import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from threading import Event, Lock, Thread
 from typing import Any
+from urllib.parse import urlsplit
 
-import cv2
-import dask.config
 import distributed
-from dask.system import CPU_COUNT
 from prefect import Task
 from prefect.cache_policies import NO_CACHE
-from prefect_dask.task_runners import DaskTaskRunner
+from prefect.settings import PREFECT_API_URL
+from prefect_dask.client import PrefectDaskClient
 
 from boxplace.errors import BoxplaceError
+from boxplace.locations import Location, absolute
 from boxplace.progress import Progress
 from boxplace.settings import PrepareSettings
-from boxplace_tasks.failures import result_of
-from boxplace_tasks.nursery import WORKER_ENVIRONMENT, default_variables, has_gpu_driver, start_nursery
+from boxplace_tasks.crew import Crew, LostWorkerError
+from boxplace_tasks.dispatch import Dispatch
+from boxplace_tasks.failures import failing_plainly, result_of
+from boxplace_tasks.local_cluster import OwnGpu, default_size, gpus, local_cluster, threads_each, use_threads
+from boxplace_tasks.parcels import Parcel, here
 
-MAX_DEFAULT_WORKERS = 4
-_POLL_S = 0.02
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_ONE_AT_A_TIME = Lock()  # Two runs may share a worker that has several threads, and one OpenGL context.
 
 
 def reporter(topic: str) -> Callable[[int], None]:
@@ -33,24 +34,29 @@ def reporter(topic: str) -> Callable[[int], None]:
     return lambda amount: worker.log_event(topic, amount)
 
 
-class _Call:
-    """Keeps a task's arguments from Prefect and Dask, which would search each slot of a shard for futures."""
-
-    def __init__(self, arguments: dict[str, Any], threads: int | None) -> None:
-        self.arguments, self.threads = arguments, threads
-
-
 def step(function: Callable[..., Any]) -> Task[..., Any]:
     """A task for `Workers.map`."""
 
+    @failing_plainly
     def run(call: _Call) -> Any:
-        if call.threads:
-            _use_threads(call.threads)
-        return function(**call.arguments)
+        return call.make(function)
 
     run.__qualname__ = function.__qualname__
     # The library caches by content and resumes by itself; Prefect's own cache would go stale beside it.
     return Task(run, function.__name__, cache_policy=NO_CACHE, persist_result=False)
+
+
+class _Call:
+    """Neither Prefect nor Dask looks into it."""
+
+    def __init__(self, arguments: Parcel, threads: int | None) -> None:
+        self.arguments, self.threads = arguments, threads
+
+    def make(self, function: Callable[..., Any]) -> Parcel:
+        with _ONE_AT_A_TIME:
+            if self.threads:
+                use_threads(self.threads)
+            return Parcel.of(function(**self.arguments.open()))
 
 
 class Workers(ExitStack):
@@ -59,114 +65,77 @@ class Workers(ExitStack):
     def __init__(self, settings: PrepareSettings) -> None:
         super().__init__()
         self._settings = settings
-        self._runner: DaskTaskRunner | None = None
+        self._crew: Crew | None = None
         self._size = 0
+        self._needs: dict[Location, str] = {}
 
-    def start(self, tasks: int) -> DaskTaskRunner:
-        address, gpus = self._settings.scheduler, [] if self._settings.scheduler else _gpus()
-        size = 0 if address else min(self._settings.workers or len(gpus) or min(CPU_COUNT, MAX_DEFAULT_WORKERS), tasks)
+    def require(self, place: Location, what: str) -> None:
+        """Each worker must see it. Those of a running cluster are asked at once."""
+        if absolute(place) not in self._needs and self._settings.scheduler:
+            self._needs[absolute(place)] = what
+            crew = self.start(0)
+            for address in filter(crew.is_usable, crew.present()):
+                with suppress(LostWorkerError):
+                    crew.check(address, self._needs)
+
+    def start(self, tasks: int) -> Crew:
+        address = self._settings.scheduler
+        size = 0 if address else min(self._settings.workers or default_size(), tasks)
         if size > self._size:
             self.close()
-        if self._runner is None:
-            logging.getLogger("distributed").setLevel(logging.ERROR)
+        if self._crew is None:
+            logging.getLogger("distributed").setLevel(logging.CRITICAL)
             self._size = size
-            address = address or self.enter_context(_local_cluster(size)).scheduler_address
-            self._runner = self.enter_context(DaskTaskRunner(address=address))
-            self.callback(setattr, self, "_runner", None)
+            address = address or self.enter_context(local_cluster(size)).scheduler_address
             try:
-                client = self._runner.client
+                client = self.enter_context(PrefectDaskClient(address, set_as_default=False))
             except (OSError, ValueError) as error:
                 raise BoxplaceError(f"{address}: no Dask scheduler answers there ({error})") from None
-            if gpus:
-                client.register_plugin(_OwnGpu(gpus))
-        return self._runner
+            if size and (found := gpus()):
+                client.register_plugin(OwnGpu(found))
+            self._crew = Crew(client)
+            self.callback(setattr, self, "_crew", None)
+        return self._crew
 
     def count(self, tasks: int) -> int:
-        return max(min(len(self.start(tasks).client.nthreads()), tasks), 1)
+        crew = self.start(tasks)
+        return max(min(sum(map(crew.is_usable, crew.present())), tasks), 1)
 
     def map(
         self,
         task: Task[..., Any],
-        calls: Sequence[dict[str, Any]],
+        calls: dict[str, dict[str, Any]],
         progress: Progress,
         meanwhile: Callable[[], object] = lambda: None,
     ) -> list[Any]:
-        """The results in the calls' order. Each call also gets a `topic` for its reporter."""
+        """The calls are named for messages, and each also gets a `topic` for its reporter. Results keep their order."""
         if not calls:
             return []
-        runner, topic, amounts = self.start(len(calls)), f"boxplace-{uuid.uuid4().hex}", list[int]()
-        runner.client.subscribe_topic(topic, lambda event: amounts.append(event[1]))
-        threads = _threads_each(min(self._size, len(calls))) if self._size else None
-        sealed = ({"call": _Call(call | {"topic": topic}, threads)} for call in calls)
-        pending = {number: runner.submit(task, call).wrapped_future for number, call in enumerate(sealed)}
-        meanwhile()
-        results: dict[int, Any] = {}
-        while pending:
-            time.sleep(_POLL_S)
-            for number in [number for number, future in pending.items() if future.done()]:
-                results[number] = _result(pending.pop(number))
+        crew, topic, amounts = self.start(len(calls)), f"boxplace-{uuid.uuid4().hex}", list[int]()
+        crew.client.subscribe_topic(topic, lambda event: amounts.append(event[1]))
+        threads = threads_each(min(self._size, len(calls))) if self._size else None
+        # Another machine cannot report to a Prefect server on this one's loopback.
+        is_plain = not self._size and urlsplit(PREFECT_API_URL.value() or "//localhost").hostname in _LOOPBACK
+        arguments = list(calls.values())
+
+        def attempt(number: int, address: str, gone: Event) -> Any:
+            call, worker = _Call(Parcel.of(arguments[number] | {"topic": topic}), threads), crew.machine(address)
+            if not self._size:
+                crew.check(address, self._needs)
+                call.arguments.deliver(here, worker)
+            if is_plain:
+                answer = result_of(crew.run(address, gone, task.fn, call=call))
+            else:
+                answer = result_of(crew.run(address, gone, task, parameters={"call": call}, return_type="state"))
+            answer.deliver(worker, here)
+            return answer.open()
+
+        def show() -> None:
             while amounts:
                 progress.advance(amounts.pop())
-        return [results[number] for number in range(len(calls))]
 
-
-def _result(future: distributed.Future[Any]) -> Any:
-    try:
-        return result_of(future.result())
-    except distributed.KilledWorker:
-        raise BoxplaceError("workers keep dying, perhaps for lack of memory; run it again with fewer") from None
-
-
-class _OwnGpu(distributed.WorkerPlugin):
-    def __init__(self, gpus: list[str]) -> None:
-        self.gpus = gpus
-
-    def setup(self, worker: distributed.Worker) -> None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus[int(str(worker.name)) % len(self.gpus)]
-
-
-def _use_threads(threads: int) -> None:
-    cv2.setNumThreads(threads)
-    os.environ["OMP_NUM_THREADS"] = str(threads)  # For a torch that is yet to be imported.
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(threads)
-
-
-def _threads_each(workers: int) -> int:
-    """An equal share of the cores, or fewer if the user's OMP_NUM_THREADS says so."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    most = int(asked) if asked.isdecimal() else CPU_COUNT
-    return max(min(CPU_COUNT // workers, most), 1)
-
-
-def _gpus() -> list[str]:
-    if not has_gpu_driver():  # Spares a machine without one the seconds that torch takes to load.
-        return []
-    import torch
-
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    count = torch.cuda.device_count()
-    return visible.split(",")[:count] if visible else [str(number) for number in range(count)]
-
-
-@contextmanager
-def _local_cluster(workers: int) -> Iterator[distributed.LocalCluster]:
-    config = {
-        "distributed.nanny.pre-spawn-environ": WORKER_ENVIRONMENT,
-        "distributed.worker.multiprocessing-method": start_nursery(),
-        "distributed.worker.profile.enabled": False,
-    }
-    with (
-        default_variables(WORKER_ENVIRONMENT),  # Or Dask would leave them set in this process.
-        dask.config.set(config),
-        distributed.LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            memory_limit=0,  # A model is no data that Dask could spill.
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-    ):
-        yield cluster
+        (side := Thread(target=meanwhile)).start()
+        try:
+            return Dispatch(crew, list(calls), attempt).run(show)
+        finally:
+            side.join()

@@ -24,7 +24,10 @@ def failing_plainly[**P](function: Callable[P, Any]) -> Callable[P, Any]:
     return wrapper
 
 
-def result_of(state: State[Any]) -> Any:
+def result_of(state: State[Any] | Any) -> Any:
+    """Also of a function that was called without Prefect."""
+    if not isinstance(state, State):
+        return state
     if state.name == _STATE_NAME:
         raise BoxplaceError(state.message)
     return state.result()

@@ -7,28 +7,23 @@ from boxplace.edits.types import Shard
 from boxplace.preparing.scene_cache import ScenePart, SceneStep
 from boxplace.suites.scouting import Search, scout
 from boxplace_tasks.cluster import reporter, step
-from boxplace_tasks.failures import failing_plainly
 
 
 @step
-@failing_plainly
 def prepare_scene(make: SceneStep, dataset: Dataset, scene_number: int, topic: str) -> ScenePart:
     return make(dataset, dataset.catalogue.scenes[scene_number], reporter(topic))
 
 
 @step
-@failing_plainly
 def augment_shard(job: Job, part: Shard, topic: str) -> None:
     shard.augment_shard(job, part, reporter(topic))
 
 
 @step
-@failing_plainly
 def rehearse_shard(job: Job, part: Shard, trial: bool, topic: str) -> rehearsal.Rehearsal:
     return rehearsal.rehearse_shard(job, part, trial, reporter(topic))
 
 
 @step
-@failing_plainly
 def scout_scene(job: Job, search: Search, topic: str) -> None:
     scout(job, search, reporter(topic))

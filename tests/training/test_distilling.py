@@ -12,7 +12,6 @@ from boxplace.models.packing import pack, unpack
 from boxplace.preparing.crops import prepare_crops
 from boxplace.preparing.scene_cache import prepare_here
 from boxplace.settings import TrainSettings
-from boxplace.training import loop
 from boxplace.training.distilling import Distiller
 
 
@@ -20,10 +19,12 @@ from boxplace.training.distilling import Distiller
 def distiller(town, tmp_path):
     scenes = town.catalogue.scenes[:1]
 
-    def make(name, steps):
+    def make(name, steps, **more):
         if not (tmp_path / name).exists():
             shutil.copytree(TOWN_MODEL, tmp_path / name, ignore=shutil.ignore_patterns("fast"))
-        settings = TrainSettings(dataroot=town.dataroot, model=tmp_path / name, batch=2, previews=1, distil_steps=steps)
+        settings = TrainSettings(
+            dataroot=town.dataroot, model=tmp_path / name, batch=2, previews=1, distil_steps=steps, **more
+        )
         return Distiller(settings, [prepare_crops(town, scenes[0]).path], scenes)
 
     return make
@@ -51,12 +52,11 @@ def test_a_student_counts_only_as_long_as_its_teacher_is_unchanged(tmp_path):
         painting_folder(folder, True)
 
 
-def test_interrupted_distilling_resumes_to_the_same_weights(distiller, notebook, tmp_path, monkeypatch):
+def test_interrupted_distilling_resumes_to_the_same_weights(distiller, notebook, tmp_path):
     distiller("whole", 3).run(notebook)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "CHECKPOINT_INTERVAL_S", 0)
-        notebook.stop_at_picture = True
-        distiller("broken", 3).run(notebook)
+    notebook.stop_at_picture = True
+    with pytest.raises(KeyboardInterrupt):
+        distiller("broken", 3, checkpoint_minutes=1e-9).run(notebook)
     resumed = distiller("broken", 3)
     assert resumed.state.step == 1
     resumed.run(notebook)

@@ -35,12 +35,11 @@ def test_the_loss_falls_and_samples_are_logged(trainer, notebook, tmp_path, monk
     assert notebook.pictures == ["samples/step-000040.png"] and card.scenes == ("town-7-0000",)
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(trainer, notebook, tmp_path, monkeypatch):
+def test_an_interrupted_run_resumes_to_the_same_weights(trainer, notebook, tmp_path):
     trainer(tmp_path / "whole", steps=4).run(notebook)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "CHECKPOINT_INTERVAL_S", 0)
-        notebook.stop_at_picture = True
-        trainer(tmp_path / "broken", steps=4).run(notebook)
+    notebook.stop_at_picture = True
+    with pytest.raises(KeyboardInterrupt):
+        trainer(tmp_path / "broken", steps=4, checkpoint_minutes=1e-9).run(notebook)
     resumed = trainer(tmp_path / "broken", steps=4)
     assert resumed.state.step == 1
     resumed.run(notebook)

@@ -12,7 +12,8 @@ from PIL import Image, ImageDraw
 from boxplace.datasets.frames import ATTRIBUTES
 from boxplace.datasets.nuscenes.tables import TABLES, Fields, fixed_tables, linked, span
 from boxplace.datasets.road import METRES_PER_PIXEL
-from boxplace.files import digest, staged
+from boxplace.drafts import staged
+from boxplace.files import digest
 
 VERSION = "v1.0-trainval"
 SCENES, _SAMPLES = 850, 40

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from boxplace.augmenting.job import Job, open_store, plan_job
+from boxplace.augmenting.resuming import scene_digest
 from boxplace.augmenting.shard import fill_shard
 from boxplace.augmenting.validation import validate_store
 from boxplace.benchmarking.speed.rows import Row
@@ -108,7 +109,7 @@ def _opening(shards: Sequence[Shard]) -> list[Shard]:
 
 
 def _run(job: Job, shards: Sequence[Shard], name: str, exports: bool = False) -> _Run:
-    path = job.settings.store / name
+    path = Path(str(job.settings.store), name)
     job = replace(job, settings=job.settings.model_copy(update={"store": path}))
     parts_s, edits, files, watch = defaultdict[str, float](float), 0, set(), Stopwatch()
     with watch, timed("job"):
@@ -116,6 +117,7 @@ def _run(job: Job, shards: Sequence[Shard], name: str, exports: bool = False) ->
     for shard in shards:
         data = fill_shard(job, shard)
         with watch, timed("store"):
+            data.summary.scene_digest = scene_digest(job.dataset, job.dataset.catalogue.scenes[shard.scene_number])
             store.commit(shard.key, data)
         for part, spent_s in data.summary.parts_s.items():
             parts_s[part] += spent_s

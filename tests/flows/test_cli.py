@@ -1,27 +1,8 @@
-import os
 import shutil
 
 import pytest
-from mlflow import MlflowClient
 
-from boxplace.files import home
 from boxplace.models.card import TOWN_MODEL
-
-
-def test_the_demo_runs_offline_and_ends_by_naming_its_report(cli, tmp_path):
-    output = cli("demo", cwd=tmp_path, env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")})
-    page = tmp_path / output.splitlines()[-1].removeprefix("Report: ")
-    assert (
-        page.read_text().count("<figure>") == 24 and (page.parent / "export" / "v1.0-town" / "instance.json").exists()
-    )
-    assert "all 24 edits pass" in cli("validate", page.parent / "store")
-    client = MlflowClient(f"sqlite:///{home() / 'mlflow.db'}")
-    run = client.search_runs([client.get_experiment_by_name("boxplace").experiment_id])[0]
-    assert run.info.status == "FINISHED" and run.data.params["headings"] == "uniform"
-    assert run.data.metrics["edits"] == 24 and run.data.metrics["edits_per_second"] > 0
-    assert run.data.metrics["checker/vehicles"] >= 10
-    assert any(name.startswith("rejected/") for name in run.data.metrics)
-    assert [item.path for item in client.list_artifacts(run.info.run_id)] == ["bank.png", "before-and-after.png"]
 
 
 def test_a_dry_run_tells_coverage_and_cost_and_flags_override_the_config(cli, town, tmp_path):

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from boxplace.errors import BoxplaceError, explained
+from boxplace.progress import log
 
 DRAFT = ".partial-"
 _ANY_DRAFT = f"{DRAFT}{8 * '[0-9a-f]'}-"
@@ -24,7 +25,7 @@ def staged(final: Path) -> Iterator[Path]:
     """Yields a free name for a file or folder, which takes the final name if the block ends well."""
     draft = draft_of(final)
     try:
-        with _writing(final):
+        with _writing(final, draft):
             yield draft
             for path in [draft, *draft.rglob("*")]:
                 if path.is_file(follow_symlinks=False):
@@ -54,12 +55,15 @@ def resumed(final: Path, key: str) -> Iterator[Path]:
         remove(path for path in final.parent.glob(_ANY_DRAFT + glob.escape(final.name)) if path != draft)
         sweep(draft)
         try:
-            with _writing(final):
+            with _writing(final, draft):
                 draft.mkdir(exist_ok=True)
                 yield draft
                 draft.replace(final)
         except Exception:
             remove([draft])
+            raise
+        except KeyboardInterrupt:
+            log.warning(f"Stopped. The same command goes on from what is in {draft}.")
             raise
 
 
@@ -95,12 +99,15 @@ def remove(paths: Iterable[Path]) -> None:
 
 
 @contextmanager
-def _writing(final: Path) -> Iterator[None]:
+def _writing(final: Path, draft: Path) -> Iterator[None]:
     """Names the file that the user knows, not its draft. A failure to read some other file keeps that one's name."""
     with explained(final):
         final.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield
+    except BoxplaceError as error:
+        error.args = (str(error).replace(str(draft), str(final)),)
+        raise
     except OSError as error:
         is_read = error.filename and not error.filename2 and DRAFT not in str(error.filename)
         with explained(None if is_read else final):

@@ -1,6 +1,5 @@
 """Failures that the user can mend. Their messages name the file and the cause, and need no traceback."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -30,4 +29,4 @@ def explained(place: object = None) -> Iterator[None]:
     except OSError as error:
         if not (name := place or error.filename):
             raise
-        raise BoxplaceError(f"{name}: {os.strerror(error.errno) if error.errno else error}") from None
+        raise BoxplaceError(f"{name}: {error.strerror or error}") from None

@@ -20,6 +20,7 @@ os.environ.update(dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOL
 
 import boxplace_flows  # noqa: E402, F401 (sets how torch waits)
 from boxplace.augmenting.job import open_store, plan_job  # noqa: E402
+from boxplace.augmenting.resuming import pending_shards  # noqa: E402
 from boxplace.augmenting.shard import augment_shard  # noqa: E402
 from boxplace.augmenting.validation import validate_store  # noqa: E402
 from boxplace.datasets.opening import open_dataset  # noqa: E402
@@ -112,9 +113,8 @@ def augment():
     def run(dataroot, store, **values):
         job, shards = plan_job(AugmentSettings(dataroot=dataroot, store=store, **values))
         opened = open_store(job, shards)
-        for shard in shards:
-            if not opened.has(shard.key):
-                augment_shard(job, shard)
+        for shard in pending_shards(opened, job.dataset, shards):
+            augment_shard(job, shard)
         return opened
 
     return run

@@ -50,11 +50,15 @@ class Nodes:
         """Unless it may replace, the first of several writers wins."""
         content = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
         key = f"{name}/zarr.json".lstrip("/")
-        with reaching(self.place), suppress(FileExistsError):
+        with reaching(self.place):
             if replace or isinstance(self.place, Path):
                 sync((self._zarr.set if replace else self._zarr.set_if_not_exists)(key, Buffer.from_bytes(content)))
-            else:  # Zarr would look first and then write. This is one conditional request.
+                return
+            try:  # Zarr would look first and then write. This is one conditional request.
                 self.place.fs.pipe_file((self.place / key).path, content, mode="create")
+            except OSError:  # s3fs has no error of its own for the failed condition.
+                if self.attributes(name) is None:
+                    raise
 
     def write(self, name: str, values: Floats, columns: list[str]) -> str:
         """Gives its checksum."""

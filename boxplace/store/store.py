@@ -167,7 +167,9 @@ class Store:
             raise
         manifest = _Manifest(attempt=attempt, checksums=checksums, summary=summary)
         self._nodes.put_group(node, manifest.model_dump(mode="json"))
-        if (winner := self._nodes.attributes(node)) and winner.get("attempt") != attempt:
+        if (winner := self._nodes.attributes(node)) is None:
+            raise BoxplaceError(f"{self.path / node}: cannot be written; is a file in its place?")
+        if winner.get("attempt") != attempt:
             self._nodes.delete(attempt)
 
     def _manifest(self, key: str | None) -> _Manifest:

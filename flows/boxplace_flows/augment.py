@@ -13,7 +13,7 @@ from boxplace.augmenting.rehearsal import forecast
 from boxplace.augmenting.resuming import pending_shards
 from boxplace.augmenting.validation import validate_store
 from boxplace.bank.sheet import contact_sheet
-from boxplace.datasets.opening import locate
+from boxplace.datasets.opening import open_dataset
 from boxplace.edits.types import Shard
 from boxplace.errors import BoxplaceError
 from boxplace.export.exporting import check_destination, export_variants
@@ -28,7 +28,7 @@ from boxplace.store.shard import lidar_ms_per_sweep
 from boxplace.store.store import Store
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_output
-from boxplace_flows.prepare import prepare_on
+from boxplace_flows.prepare import prepare_on, require_source
 from boxplace_tasks.cluster import Workers
 from boxplace_tasks.steps import augment_shard, rehearse_shard
 from boxplace_tasks.tracking import Run, tracked
@@ -39,10 +39,11 @@ def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
     """Puts vehicles into a dataset's frames and stores them, with their labels, behind the gate."""
     values = with_output(with_dataset(values, config, model="BOXPLACE_MODEL"), config, "store")
     settings = make_settings(AugmentSettings, values, config)
-    locate(settings.dataroot, settings.version)
+    dataset = open_dataset(settings.dataroot, settings.version)
     if settings.export:
         check_destination(settings.export, settings.dataroot)
     with Workers(settings) as workers:
+        require_source(workers, dataset, dataset.catalogue.scenes)
         if isinstance(settings.model, Path):
             read_card(settings.model)
             workers.require(settings.model / CARD_FILE, "the model")

@@ -11,10 +11,12 @@ from typing import Any
 
 from boxplace.errors import BoxplaceError
 from boxplace.imports import quick_imports
+from boxplace.progress import log
 from boxplace_flows.temporary_server import TemporaryServer
 from boxplace_tasks.nursery import start_nursery
 
 _SERVER_START_S = 120
+_STOPPED_STATUS = 130
 
 
 @cache
@@ -32,6 +34,7 @@ def run_flow(entry: str, values: dict[str, Any], worker_imports: Sequence[str] =
         start_nursery(module, *worker_imports)
     with quick_imports():
         from prefect import get_client
+        from prefect.exceptions import TerminationSignal
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
         if server and PREFECT_API_URL.value():  # From a profile.
@@ -51,4 +54,11 @@ def run_flow(entry: str, values: dict[str, Any], worker_imports: Sequence[str] =
                     if server
                     else "no Prefect server answers at PREFECT_API_URL; start it, or unset that setting"
                 )
-        return result_of(flow(**values, return_state=True))
+        try:
+            return result_of(flow(**values, return_state=True))
+        except KeyboardInterrupt, TerminationSignal:
+            log.warning("Stopped. What is done is kept, and the same command goes on from there.")
+            if server:
+                server.stop()
+            # Dask cannot close a cluster that was stopped while it started. Its workers end with this process.
+            os._exit(_STOPPED_STATUS)

@@ -86,14 +86,17 @@ class Workers(ExitStack):
         if self._crew is None:
             logging.getLogger("distributed").setLevel(logging.CRITICAL)
             self._size = size
-            address = address or self.enter_context(local_cluster(size)).scheduler_address
+            try:
+                address = address or self.enter_context(local_cluster(size)).scheduler_address
+            except RuntimeError as error:
+                raise BoxplaceError(f"the workers did not start, perhaps for lack of memory ({error})") from None
             try:
                 client = self.enter_context(PrefectDaskClient(address, set_as_default=False))
             except (OSError, ValueError) as error:
                 raise BoxplaceError(f"{address}: no Dask scheduler answers there ({error})") from None
             if size and (found := gpus()):
                 client.register_plugin(OwnGpu(found))
-            self._crew = Crew(client)
+            self._crew = Crew(client, is_local=bool(size))
             self.callback(setattr, self, "_crew", None)
         return self._crew
 

@@ -15,7 +15,7 @@ from boxplace.progress import log
 from boxplace_tasks.parcels import Machine, Parcel
 
 GPU = "GPU"  # The resource's name in Dask's own documentation.
-_ROLL_CALL_S, _POLL_S, _PATIENCE_S = 0.5, 0.02, 10
+_ROLL_CALL_S, _POLL_S, _PATIENCE_S, _RESTART_S = 0.5, 0.02, 10, 300
 
 
 class UnfitWorkerError(BoxplaceError):
@@ -28,7 +28,8 @@ class LostWorkerError(Exception):
 
 
 class Crew:
-    def __init__(self, client: distributed.Client) -> None:
+    def __init__(self, client: distributed.Client, is_local: bool) -> None:
+        self._is_local = is_local
         self.client, self._address = client, client.scheduler_info()["address"]
         self._workers: dict[str, dict[str, Any]] = {}
         self._called_s, self._seen_s = 0.0, time.monotonic()
@@ -38,8 +39,11 @@ class Crew:
     def present(self) -> list[str]:
         """Where any worker declares a GPU, only those that do."""
         if (now_s := time.monotonic()) - self._called_s > _ROLL_CALL_S:
+            had_workers = bool(self._workers)
             self._workers, self._called_s = self._roll_call(), now_s
-            self._seen_s = now_s if self._workers else self._seen_s
+            self._seen_s = now_s if self._workers or had_workers else self._seen_s
+            if self._is_local and now_s - self._seen_s > _RESTART_S:
+                raise BoxplaceError("the workers do not start again; run the same command again, perhaps with fewer")
             if now_s - self._seen_s > _PATIENCE_S:
                 self._say(f"Waiting for workers to join {self._address}.")
         return list(self._workers)

@@ -129,7 +129,8 @@ def test_the_nightly_fires_from_its_schedule_and_fails_on_a_worse_model_from_the
     monkeypatch.setenv("MLFLOW_TRACKING_URI", services["env"]["MLFLOW_TRACKING_URI"])
     with tracked("train", Settings()) as run:
         assert register(run, worse) == register(run, worse) == "models:/blind/1"
-    run.client.set_registered_model_alias("blind", "new", "1")
+    client = MlflowClient()
+    client.set_registered_model_alias("blind", "new", "1")
     assert model_digest(fetch("models:/blind@new")) == model_digest(worse)
     with pytest.raises(BoxplaceError, match=r"models:/blind/2: .*not found"):
         fetch("models:/blind/2")
@@ -137,8 +138,8 @@ def test_the_nightly_fires_from_its_schedule_and_fails_on_a_worse_model_from_the
     with SyncPrefectClient(services["env"]["PREFECT_API_URL"]) as prefect:
         messages = " ".join(run.state.message or "" for run in prefect.read_flow_runs())
     assert "place/before/maoe_rad is" in messages, messages
-    failed, passed = run.client.search_runs(
-        [run.client.get_run(run.id).info.experiment_id], "run_name = 'nightly-benchmark'"
+    failed, passed = client.search_runs(
+        [client.get_experiment_by_name("boxplace").experiment_id], "run_name = 'nightly-benchmark'"
     )
     assert (failed.info.status, passed.info.status) == ("FAILED", "FINISHED") and passed.data.metrics[
         "paintings_per_second"

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from boxplace.errors import BoxplaceError
 from boxplace.files import home
+from boxplace_flows.deploying import POOL
 
 HOST = "127.0.0.1"
-POOL = "boxplace"
 PROJECT = Path(__file__).resolve().parents[1]
 START_TIMEOUT_S = 180
 STOP_TIMEOUT_S = 15
@@ -89,6 +89,7 @@ def up(prefect_port: int, mlflow_port: int) -> None:
     environment = {"BOXPLACE_WORKDIR": str(Path.cwd()), "PREFECT_WORKER_QUERY_SECONDS": "2"} | os.environ
     environment |= {"PREFECT_API_URL": f"{prefect}/api", "MLFLOW_TRACKING_URI": mlflow, "BOXPLACE_HOME": str(home())}
     environment["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"  # Several idle processes, for features not in use.
+    environment.setdefault("PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS", prefect)  # By default any web page may call it.
     with Services(environment) as services:
         print(f"Starting; the logs are in {services.logs}", flush=True)
         services.start("prefect", "prefect", "server", "start", "--host", HOST, "--port", str(prefect_port))
@@ -102,8 +103,7 @@ def up(prefect_port: int, mlflow_port: int) -> None:
             "mlflow", "mlflow", "server", "--host", HOST, "--port", str(mlflow_port), "--workers", "1", *stores
         )
         services.wait_for(f"{prefect}/api/health")
-        services.run("pool", "prefect", "--no-prompt", "work-pool", "create", POOL, "--type", "process", "--overwrite")
-        services.run("deploy", "prefect", "--no-prompt", "deploy", "--all")
+        services.run("deploy", "boxplace_flows", "deploy")
         services.start("worker", "prefect", "--no-prompt", "worker", "start", "--pool", POOL, "--limit", "1")
         services.wait_for(f"{mlflow}/health")
         print(

@@ -212,6 +212,30 @@ def town(
     log.info(f"Wrote {scenes:,} scenes of {frames:,} frames to {folder}")
 
 
+@app.command()
+def deploy(
+    workdir: Annotated[
+        Path, typer.Option(envvar="BOXPLACE_WORKDIR", help="Where runs start, on the Prefect worker's machine.")
+    ] = Path(),
+    scheduler: Annotated[
+        str | None, typer.Option(help="The Dask scheduler that runs use by default.", show_default="local workers")
+    ] = None,
+) -> None:
+    """Register the flows on the Prefect server at PREFECT_API_URL."""
+    from boxplace_flows.deploying import POOL, register
+
+    log.info(f"Registered {', '.join(register(workdir, scheduler))}.")
+    log.info(f"To serve them, run: prefect worker start --pool {POOL}")
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def worker(context: typer.Context) -> None:
+    """Run a Dask worker for boxplace. It takes the scheduler's address, then `dask worker`'s flags."""
+    from boxplace_flows.worker import become_worker
+
+    become_worker(context.args)
+
+
 def main() -> None:
     show_progress()
     logging.raiseExceptions = False  # As when `head` closes the pipe.

@@ -1,0 +1,4 @@
+from boxplace_flows.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -33,6 +33,8 @@ $(VENV)/installed: pyproject.toml .python-version
 	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	@# Tests and one benchmark compare with the devkit. It pins a numpy that has no build for this Python.
 	$(BIN)/pip install --quiet --no-deps "nuscenes-devkit>=1.2"
+	@# Tests read only the operator's schemas. Where Python could see it, the `dask` command would load it.
+	$(BIN)/pip install --quiet --no-deps --no-compile --upgrade --target $(VENV)/dask-operator dask-kubernetes
 	touch $@
 
 # Makes the shipped weights again.

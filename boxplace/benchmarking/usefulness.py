@@ -82,7 +82,8 @@ def withheld(dataset: Dataset, scenes: Sequence[SceneEntry]) -> Dataset:
 
     All other scenes count as held out, so that no generator gets at what the heading models do not see.
     """
-    index = dataset.index.with_name(digest(dataset.fingerprint, HELD_OUT_DEG, [scene.number for scene in scenes]))
+    numbers = [scene.number for scene in scenes]
+    index = dataset.index.with_name(digest(dataset.fingerprint, HELD_OUT_DEG, numbers, *dataset.absent))
     if not index.exists():
         side_on = {
             annotation.token

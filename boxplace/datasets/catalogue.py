@@ -33,6 +33,16 @@ class SceneEntry(BaseModel, frozen=True):
     location: str
     lacks: str = ""  # What it would need before vehicles can be placed in it.
     map_file: str = ""  # In the dataroot.
+    # By modality: the first and last file of its key frames. Downloads come by scene, so those tell of the rest.
+    ends: dict[str, tuple[str, str]] = {}
+    is_absent: bool = False  # Its files are not on disk.
+
+    def __hash__(self) -> int:
+        return hash((self.number, self.name))  # pydantic's own would fail on `ends`.
+
+    def without_files(self, modality: str) -> SceneEntry:
+        lacks = [self.lacks, f"its {modality} files, such as {self.ends[modality][0]}"]
+        return self.model_copy(update={"lacks": " and ".join(filter(None, lacks)), "is_absent": True})
 
 
 class Catalogue(BaseModel, frozen=True):
@@ -42,6 +52,7 @@ class Catalogue(BaseModel, frozen=True):
     attributes: tuple[str, ...]
     categories: tuple[str, ...] = ()
     map_digests: dict[str, str] = {}  # By file.
+    unread_channels: tuple[str, ...] = ()  # Of sensors that are no camera, lidar or radar.
 
     @property
     def has_sequences(self) -> bool:
@@ -52,6 +63,7 @@ class Catalogue(BaseModel, frozen=True):
         """The scenes whose vehicles may go into these: nothing from validation ever reaches a training scene."""
         only_held_out = all(scene.held_out for scene in edited)
         scenes = [scene for scene in self.scenes if only_held_out or not scene.held_out]
+        scenes = [scene for scene in scenes if not scene.is_absent] or scenes
         count = min(most or len(scenes), len(scenes))
         return [scenes[place * len(scenes) // count] for place in range(count)]
 

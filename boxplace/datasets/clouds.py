@@ -25,6 +25,7 @@ RADAR_ROW = np.dtype(
 RADAR_FIELDS: tuple[str, ...] = RADAR_ROW.names or ()
 BACKGROUND = ""  # The owner of a return from what a removed vehicle hid.
 _EGO_RETURNS_M = 2.5  # Nearer rows are the ego vehicle's own body, or stand for rays that had no return.
+_CHECKED_ROWS = 4096
 _RADAR_LAYOUT = (
     f"FIELDS {' '.join(RADAR_FIELDS)}\n"
     f"SIZE {' '.join(str(RADAR_ROW[name].itemsize) for name in RADAR_FIELDS)}\n"
@@ -70,6 +71,13 @@ class Cloud:
 
     def read(self) -> Floats:
         return self.change.applied(read_cloud(self.path, self.fields))
+
+    def check(self) -> None:
+        """A lidar file has no header. Rows of another length show as coordinates in the columns after z."""
+        rest = self.read()[:_CHECKED_ROWS, 3:]
+        rest = rest[np.isfinite(rest).all(1)]
+        if not self.is_radar and ((rest[:, 0] < -1).any() or (rest[:, 1:] % 1).any()):  # Some write -1 for unknown.
+            raise BadFrameError(f"{self.path}: lidar sweep is not rows of {', '.join(LIDAR_FIELDS[: self.fields])}")
 
     def world_m(self, rows: Floats) -> Floats:
         return self.world_from_sensor.apply(rows[:, :3].astype(float))
@@ -136,7 +144,7 @@ def _radar_rows(raw: bytes, path: Path) -> Floats:
         raise BadFrameError(f"{path}: radar sweep is cut off, or not in the binary PCD layout of nuScenes")
     records = np.frombuffer(body, RADAR_ROW, int(count[1]))
     rows = np.column_stack([records[name] for name in RADAR_FIELDS]).astype(np.float32)
-    return np.asarray(rows[np.isfinite(rows[:, 0])])
+    return np.asarray(rows[np.isfinite(rows[:, :3]).all(1)])
 
 
 def cloud_bytes(rows: Floats) -> bytes:

@@ -8,10 +8,11 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
 from boxplace.arrays import Floats, Ints, Pixels
 from boxplace.datasets.clouds import Cloud
+from boxplace.datasets.pictures import opened_picture
 from boxplace.errors import BadFrameError
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
@@ -23,6 +24,7 @@ ATTRIBUTES = ("vehicle.moving", "vehicle.stopped", "vehicle.parked", "cycle.with
 VISIBILITY_NAMES = ("v0-40", "v40-60", "v60-80", "v80-100")
 VISIBILITY_BOUNDS = (0.0, 0.4, 0.6, 0.8, 1.0)
 _PREVIEW_FOCAL_PX = 310
+_MODES = ("RGB", "RGBA", "L")  # Any other would change all over on its way through RGB.
 _MOST_DIFFUSE = 100  # On Velodyne's scale of intensities, which goes up to 255.
 
 
@@ -111,25 +113,18 @@ class Picture:
 
     @timed("reading")
     def _truth(self, file: str, what: str) -> Ints | None:
-        path = self.dataroot / file
-        try:
-            return np.asarray(Image.open(path)) if path.exists() else None
-        except OSError as error:
-            raise BadFrameError(f"{path}: unreadable {what} ({error})") from None
+        if not (path := self.dataroot / file).exists():
+            return None
+        with opened_picture(path, what, (self.camera.width_px, self.camera.height_px)) as image:
+            return np.asarray(image)
 
     @contextmanager
     def _opened(self) -> Iterator[Image.Image]:
-        try:
-            with timed("reading"), Image.open(self.path) as image:
-                if image.size != (size := (self.camera.width_px, self.camera.height_px)):
-                    raise BadFrameError(f"{self.path}: its size is {image.size}, but the tables say {size}")
-                yield image
-        except UnidentifiedImageError:
-            raise BadFrameError(f"{self.path}: unreadable image (not a known picture format)") from None
-        except (OSError, SyntaxError) as error:  # The latter is Pillow's for a damaged PNG.
-            raise BadFrameError(
-                f"{self.path}: unreadable image ({getattr(error, 'strerror', None) or error})"
-            ) from None
+        size_px = self.camera.width_px, self.camera.height_px
+        with timed("reading"), opened_picture(self.path, size_px=size_px) as image:
+            if image.mode not in _MODES:
+                raise BadFrameError(f"{self.path}: its pixels are of the kind {image.mode}, not 8-bit RGB or grey")
+            yield image
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +185,7 @@ class Frame:
             for picture in self.pictures:
                 picture.check()
             for cloud in self.clouds:
-                cloud.read()
+                cloud.check()
         except BadFrameError as error:
             return str(error)
         return self.depth_from.fault if self.depth_from else self.unreadable

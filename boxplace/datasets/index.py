@@ -5,7 +5,7 @@ A worker maps the files into memory and reads only its own scene's batch.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from boxplace.geometry.cameras import Camera
 from boxplace.geometry.poses import Pose
 from boxplace.geometry.windows import Window
 
+Absent = tuple[tuple[int, str], ...]  # Scene numbers, each with a modality whose files are not on disk.
 _TEXT, _COUNT, _NUMBERS = pa.string(), pa.int32(), pa.list_(pa.float64())
 _READINGS = pa.schema(
     dict.fromkeys(("sample", "channel", "modality", "file"), _TEXT)
@@ -55,18 +56,34 @@ def write_batches(index: Path, table: str, scenes: Iterable[pa.RecordBatch | lis
 
 
 @lru_cache(maxsize=4)
-def _catalogue(index: Path) -> Catalogue:
+def _catalogue(index: Path, absent: Absent) -> Catalogue:
     """Each task brings a new Dataset, and an index never changes."""
-    return Catalogue.model_validate_json((index / "catalogue.json").read_bytes())
+    if not absent:
+        return Catalogue.model_validate_json((index / "catalogue.json").read_bytes())
+    whole = _catalogue(index, ())
+    scenes = list(whole.scenes)
+    for number, modality in absent:
+        scenes[number] = scenes[number].without_files(modality)
+    return whole.model_copy(update={"scenes": tuple(scenes)})
 
 
 @dataclass(frozen=True)
 class Dataset:
     dataroot: Path
     index: Path
+    absent: Absent = ()
 
-    def __reduce__(self) -> tuple[type, tuple[Path, Path]]:
-        return Dataset, (self.dataroot, self.index)  # Workers read the catalogue themselves.
+    def __reduce__(self) -> tuple[type, tuple[Path, Path, Absent]]:
+        return Dataset, (self.dataroot, self.index, self.absent)  # Workers read the catalogue themselves.
+
+    def as_on_disk(self) -> Dataset:
+        """The index is of the tables alone, and a download can hold only some of their scenes."""
+        absent = []
+        for scene in self.catalogue.scenes:
+            gone = (kind for kind, files in scene.ends.items() if not any((self.dataroot / f).is_file() for f in files))
+            if modality := next(gone, None):
+                absent.append((scene.number, modality))
+        return replace(self, absent=tuple(absent))
 
     @property
     def fingerprint(self) -> str:
@@ -75,7 +92,7 @@ class Dataset:
 
     @property
     def catalogue(self) -> Catalogue:
-        return _catalogue(self.index)
+        return _catalogue(self.index, self.absent)
 
     def batch(self, table: str, scene: SceneEntry) -> pa.RecordBatch:
         return pa.ipc.open_file(pa.memory_map(str(self.index / f"{table}.arrow"))).get_batch(scene.number)

@@ -12,7 +12,7 @@ from boxplace.drafts import shared
 from boxplace.files import cache, home
 from boxplace.progress import log
 
-INDEX_FORMAT = 4
+INDEX_FORMAT = 5
 
 
 def locate(dataroot: Path, version: str | None = None) -> tuple[Path, ModuleType]:
@@ -30,4 +30,7 @@ def open_dataset(dataroot: Path, version: str | None = None) -> Dataset:
         log.info(f"Indexing {tables}")
         with shared(index) as draft:
             indexer.write_index(dataroot, tables, draft)
-    return Dataset(dataroot.resolve(), index)
+    dataset = Dataset(dataroot.resolve(), index).as_on_disk()
+    if channels := dataset.catalogue.unread_channels:
+        log.warning(f"{tables / 'sensor.json'}: no camera, lidar or radar, so left unedited: {', '.join(channels)}")
+    return dataset

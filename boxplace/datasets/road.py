@@ -12,6 +12,7 @@ from boxplace.geometry.windows import Window
 
 METRES_PER_PIXEL = 0.1
 REACH_M = 80.0
+MAX_SCENE_M = 2000.0  # Along x or y: its road is one mask.
 
 
 def window_around(ego_path_m: Floats) -> Window:

@@ -14,8 +14,6 @@ from boxplace.export.files import new_file, write_file
 from boxplace.files import digest
 from boxplace.store.tables import Row
 
-_MAP = "maps/none.png"
-
 
 class LoneSamples:
     def __init__(self, log: str, location: str, categories: Iterable[str]) -> None:
@@ -50,8 +48,8 @@ class LoneSamples:
         )
 
     def write(self, dataroot: Path, version: str, **extra: object) -> None:
-        with new_file(dataroot / _MAP) as file:  # The devkit wants one.
+        with new_file(dataroot / t.NO_MAP) as file:
             Image.new("L", (1, 1)).save(file, "PNG")
-        fixed = t.fixed_tables(self._log, self._location, _MAP, self._modalities, self._categories, ATTRIBUTES)
+        fixed = t.fixed_tables(self._log, self._location, t.NO_MAP, self._modalities, self._categories, ATTRIBUTES)
         for table, content in ({name: self.tables[name] for name in t.TABLES} | fixed | extra).items():
             write_file(dataroot / version / f"{table}.json", msgspec.json.encode(content))

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from boxplace.datasets.frames import VISIBILITY_NAMES
 from boxplace.datasets.nuscenes import tables as t
 from boxplace.errors import BoxplaceError
 from boxplace.export.files import write_file
@@ -24,9 +23,7 @@ class TableChanges:
             name: {row.name: row.token for row in t.read_table(tables, name, t.Named).values()}
             for name in ("category", "attribute")
         }
-        self._tokens["visibility"] = {
-            row.level: row.token for row in t.read_table(tables, "visibility", t.Visibility).values()
-        }
+        self._visibilities = {level: token for token, level in t.visibility_levels(tables).items()}
 
     def add(self, shard: ShardData, samples: Sequence[str]) -> None:
         """`samples` are the scene's, in time order."""
@@ -57,11 +54,8 @@ class TableChanges:
 
     def _measures(self, row: Any) -> Row:
         counts = {"num_lidar_pts": row.lidar_points, "num_radar_pts": row.radar_points}
-        level = (
-            {"visibility_token": self._token("visibility", VISIBILITY_NAMES[row.visibility - 1])}
-            if row.visibility
-            else {}
-        )
+        # A source that lacks the level gets the empty token, which stands for unknown.
+        level = {"visibility_token": self._visibilities.get(row.visibility, "")} if row.visibility else {}
         return counts | level
 
     def _token(self, table: str, name: str) -> str:

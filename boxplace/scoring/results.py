@@ -38,7 +38,7 @@ class Detection(msgspec.Struct, frozen=True, gc=False):
 
     sample_token: str
     translation: Triple
-    size: Triple  # Width, length, height.
+    size: tuple[float, float, float]  # Width, length, height. A detector can predict any.
     rotation: Wxyz
     detection_name: str
     detection_score: float
@@ -87,7 +87,7 @@ def _detections(path: Path, token: str, raw: msgspec.Raw) -> list[Detection]:
     where = f"{path}, sample {token}"
     try:
         detections: list[Detection] = _SAMPLE.decode(raw)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise BoxplaceError(f"{where}: not in the nuScenes submission format ({error})") from None
     for number, detection in enumerate(detections):
         if (name := detection.detection_name) not in CLASS_RANGES_M:

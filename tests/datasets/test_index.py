@@ -9,9 +9,11 @@ from nuscenes.map_expansion import arcline_path_utils
 from nuscenes.map_expansion.map_api import NuScenesMap
 from nuscenes.utils.geometry_utils import view_points
 from nuscenes.utils.splits import create_splits_scenes
+from PIL import Image
 
 from boxplace.datasets.nuscenes import columns
 from boxplace.datasets.nuscenes.lanes import LanePath
+from boxplace.datasets.nuscenes.maps import cut_roads
 from boxplace.datasets.nuscenes.splits import official_scenes
 from boxplace.datasets.opening import open_dataset
 from boxplace.errors import BoxplaceError
@@ -45,6 +47,16 @@ def test_the_map_expansion_is_preferred_and_agrees_with_the_raster_and_the_devki
     assert 0.1 < np.mean(theirs) < 0.95
     for road in (vector, raster):
         assert (road.contains(points_m) == theirs).mean() > 0.98
+
+
+def test_a_piece_of_a_raster_map_is_exact_also_over_its_edge(tmp_path):
+    mask = np.random.default_rng(0).random((90, 40_000)) < 0.5
+    Image.fromarray(mask).save(tmp_path / "map.png", compress_level=0)
+    (road,) = cut_roads(tmp_path / "map.png", [np.array([[3950.0, 30, 0]])])
+    rows, columns = np.mgrid[:90, 39_000:40_000].reshape(2, -1)
+    points_m = np.column_stack([columns, 90 - rows]) / 10
+    assert np.array_equal(road.contains(points_m), mask[rows, columns])
+    assert not road.contains(points_m + np.array([100, 0])).any()
 
 
 @pytest.mark.parametrize("shape", ["LSL", "LSR", "RSL", "RSR", "LRL", "RLR"])

@@ -42,6 +42,8 @@ def test_a_label_projects_as_kittis_own_formula_says(scratch, x_m, z_m, turn_rad
         ("Car" + " 1,5" * 14, "could not convert"),
         ("Car" + " nan" * 14, "finite"),
         ("Car" + " 0" * 14, "size"),
+        ("Car" + " 450" * 14, "size"),
+        ("DontCare" + " 1e30" * 14, "1e30 is far too large"),
     ],
 )
 def test_a_bad_label_is_named_by_line(scratch, line, message):

@@ -1,6 +1,7 @@
 """KITTI's text files. Their coordinates are the rectified camera's; ours stand on the road below it, with z up."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from boxplace.arrays import Floats
+from boxplace.datasets.lenses import lens_fault
 from boxplace.errors import BoxplaceError
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
@@ -15,6 +17,9 @@ from boxplace.geometry.poses import Pose, wrap_rad
 
 SIDE_TABLE = "boxplace_edits.csv"
 CAMERA_HEIGHT_M = 1.65
+MAX_TEXT_BYTES = 10_000_000
+_MAX_SIDE_M, _MAX_NUMBER = 100, 1e6
+_TRACKING_NAMES = {"r_rect": "r0_rect", "tr_velo_cam": "tr_velo_to_cam"}  # As the tracking set has them.
 WORLD_FROM_RECTIFIED = Pose(np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]]), np.array([0, 0, CAMERA_HEIGHT_M]))
 
 
@@ -36,6 +41,8 @@ class Calibration:
 
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise BoxplaceError(f"{path}: larger than the limit of {MAX_TEXT_BYTES // 10**6} MB for a KITTI text file")
         text = path.read_text("utf-8-sig")
     except OSError as error:
         raise BoxplaceError(f"{path}: cannot be read ({error.strerror})") from None
@@ -51,32 +58,37 @@ def _numbers(words: list[str], counts: tuple[int, ...], where: str) -> Floats:
         raise BoxplaceError(f"{where}: {error}") from None
     if len(numbers) not in counts or not np.isfinite(numbers).all():
         raise BoxplaceError(f"{where}: expected {counts[0]} finite numbers, separated by spaces")
+    if np.abs(numbers).max() > _MAX_NUMBER:
+        raise BoxplaceError(f"{where}: {words[np.abs(numbers).argmax()]} is far too large")
     return numbers
 
 
 def read_list(path: Path) -> set[str]:
-    """Frame numbers, without the zeros that spreadsheets drop."""
-    return {word.lstrip("0") for _, words in _lines(path) for word in words}
+    """Frame numbers, without the zeros that spreadsheets drop. A file's name or path stands for its frame."""
+    names = (name for _, words in _lines(path) for name in re.split('[,;"]', ",".join(words)) if name)
+    return {re.sub(r"^.*[/\\]|\.(png|jpe?g|txt|bin)$", "", name).lstrip("0") for name in names}
 
 
 def read_marks(dataroot: Path) -> dict[tuple[str, int], str]:
     """In an export: the tokens of the new vehicles, by frame and line."""
     path = dataroot / SIDE_TABLE
     rows = [words[0].split(",") for _, words in _lines(path)][1:] if path.exists() else []
-    if any(len(row) != 3 or not row[1].isdecimal() for row in rows):
+    if any(len(row) != 3 or not re.fullmatch("[0-9]{1,9}", row[1]) for row in rows):
         raise BoxplaceError(f"{path}: expected rows of frame,line,token")
     return {(frame, int(line)): token for frame, line, token in rows}
 
 
 def read_labels(path: Path) -> list[Label]:
-    labels = []
+    labels, first_lines = [], dict[tuple[float, ...], int]()
     for line, (category, *words) in _lines(path):
         values = _numbers(words, (14, 15), f"{path}, line {line}")  # A detector's results add a score.
         height_m, width_m, length_m = values[7:10]
         box = None
         if category.lower() != "dontcare":
-            if min(values[7:10]) <= 0:
-                raise BoxplaceError(f"{path}, line {line}: a {category} needs a size above zero")
+            if not 0 < min(values[7:10]) <= max(values[7:10]) <= _MAX_SIDE_M:
+                raise BoxplaceError(f"{path}, line {line}: a {category} needs a size above 0 and up to {_MAX_SIDE_M} m")
+            if (first := first_lines.setdefault(tuple(values[7:14]), line)) != line:
+                raise BoxplaceError(f"{path}, line {line}: repeats the box of line {first}")
             box = Box.standing(
                 WORLD_FROM_RECTIFIED.apply(values[10:13]), (length_m, width_m, height_m), -values[13] - math.pi / 2
             )
@@ -84,22 +96,34 @@ def read_labels(path: Path) -> list[Label]:
     return labels
 
 
-def read_calibration(path: Path) -> Calibration:
-    rows = {words[0].removesuffix(":"): words[1:] for _, words in _lines(path)}
+def read_calibration(path: Path, with_lidar: bool = False) -> Calibration:
+    rows: dict[str, list[str]] = {}
+    lines: dict[str, int] = {}
+    for line, words in _lines(path):
+        name, *numbers = " ".join(words).replace(":", " ").split() or ["#"]
+        key = _TRACKING_NAMES.get(name.lower(), name.lower())
+        if not key.startswith("#") and rows.setdefault(key, numbers) != numbers:
+            raise BoxplaceError(f"{path}, line {line}: {name} has other numbers in line {lines[key]}")
+        lines.setdefault(key, line)
 
     def matrix(name: str, count: int) -> Floats:
-        return _numbers(rows.get(name, []), (count,), f"{path}, {name}").reshape(3, -1)
+        if name.lower() not in rows:
+            raise BoxplaceError(f"{path}: has no line for {name}")
+        return _numbers(rows[name.lower()], (count,), f"{path}, line {lines[name.lower()]}").reshape(3, -1)
 
     projection = matrix("P2", 12)
     intrinsic = projection[:, :3]
-    if np.linalg.det(intrinsic) <= 0:
-        raise BoxplaceError(f"{path}, P2: is no camera's projection")
+    if fault := lens_fault(intrinsic, rows):
+        raise BoxplaceError(f"{path}, line {lines['p2']}: P2 {fault}")
     # The colour camera sits beside the reference one: that is P2's fourth column.
     rectified_from_camera = Pose(np.eye(3), -np.linalg.solve(intrinsic, projection[:, 3]))
     world_from_lidar = None
-    if "Tr_velo_to_cam" in rows:
+    if with_lidar:
         rectified_from_lidar = matrix("R0_rect", 9) @ matrix("Tr_velo_to_cam", 12)
-        world_from_lidar = WORLD_FROM_RECTIFIED @ Pose(rectified_from_lidar[:, :3], rectified_from_lidar[:, 3])
+        rotation = rectified_from_lidar[:, :3]
+        if not np.allclose(rotation @ rotation.T, np.eye(3), atol=0.02) or np.linalg.det(rotation) < 0:
+            raise BoxplaceError(f"{path}, line {lines['tr_velo_to_cam']}: with R0_rect, this is no rigid transform")
+        world_from_lidar = WORLD_FROM_RECTIFIED @ Pose(rotation, rectified_from_lidar[:, 3])
     return Calibration(intrinsic, WORLD_FROM_RECTIFIED @ rectified_from_camera, world_from_lidar)
 
 
@@ -108,7 +132,7 @@ def read_plane(path: Path) -> list[float]:
     rows = [words for _, words in _lines(path)]
     plane = _numbers(rows[-1] if rows else [], (4,), f"{path}, last line")
     normal = WORLD_FROM_RECTIFIED.rotation @ plane[:3]
-    if abs(normal[2]) <= 0.9 * np.linalg.norm(normal):
+    if abs(normal[2]) <= max(0.9 * np.linalg.norm(normal), 1e-6):
         raise BoxplaceError(f"{path}: this plane is no road")
     return [float(value / -normal[2]) for value in (plane[3] - normal[2] * CAMERA_HEIGHT_M, *normal[:2])]
 

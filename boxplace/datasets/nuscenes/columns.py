@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 import numpy as np
@@ -64,13 +64,13 @@ def follow[R: t.Row](tokens: pa.Array, table: t.ByToken[R]) -> tuple[list[R], In
 def read_pieces[T](path: Path, row: type[T]) -> Iterator[list[T]]:
     """A JSON list, a piece at a time. A cut inside a string or a row leaves a piece that does not parse."""
     kind: Any = list[row]  # type: ignore[valid-type]
-    decode, done, rest = msgspec.json.Decoder(kind).decode, 0, b""
+    decode, done, rest = msgspec.json.Decoder(kind).decode, 0, bytearray()
     try:
         with path.open("rb") as file:
             while block := file.read(_PIECE_BYTES):
                 if cut := _BETWEEN_ROWS.search(block, len(block) * 15 // 16):
                     rows = decode(b"".join([rest, memoryview(block)[: cut.start(1)], b"]"]))
-                    done, rest = done + len(rows), b"[" + block[cut.end(1) :]
+                    done, rest = done + len(rows), bytearray(b"[") + block[cut.end(1) :]
                     yield rows
                 else:
                     rest += block
@@ -82,6 +82,7 @@ def read_pieces[T](path: Path, row: type[T]) -> Iterator[list[T]]:
 
 def _column(rows: Sequence[t.Row], field: str, kind: Any) -> pa.Array:
     values = map(attrgetter(field), rows)
+    kind = get_args(kind)[0] if get_origin(kind) is Annotated else kind
     if kind in _TEXTS:
         return pa.array(list(values), _TEXTS[kind])
     if kind in _NUMBERS:

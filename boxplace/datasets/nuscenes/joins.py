@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from boxplace.arrays import Floats, Ints
 from boxplace.datasets.catalogue import vehicle_class
 from boxplace.datasets.clouds import LIDAR_FIELDS, RADAR_FIELDS
-from boxplace.datasets.frames import VISIBILITY_NAMES
 from boxplace.datasets.index import SCHEMAS
+from boxplace.datasets.lenses import lens_fault
 from boxplace.datasets.nuscenes import tables as t
 from boxplace.datasets.nuscenes.columns import Columns, follow
 from boxplace.errors import BoxplaceError
@@ -28,13 +28,15 @@ class Readings:
         calibrations = t.read_table(tables, "calibrated_sensor", t.Calibration)
         egos, files = Columns(tables, "ego_pose", t.Posed), Columns(tables, "sample_data", t.SampleData)
         names = files["filename"]
-        for name in names.filter(pc.match_substring_regex(names, r"^/|\.\.")).to_pylist():
+        for name in names.filter(pc.match_substring_regex(names, r"^/|\.\.|\x00")).to_pylist():
             t.checked_file(name, files.path)
         mounts, of_mount = follow(files["calibrated_sensor_token"], calibrations)
-        is_read = np.array([sensors[mount.sensor_token].modality in _FIELDS for mount in mounts], bool)[of_mount]
-        if not is_read.all():
-            files.keep(np.flatnonzero(is_read))
+        used = [sensors[mount.sensor_token] for mount in mounts]
+        self.unread_channels = tuple(sorted({sensor.channel for sensor in used if sensor.modality not in _FIELDS}))
+        if self.unread_channels:
+            files.keep(np.flatnonzero(np.array([sensor.modality in _FIELDS for sensor in used])[of_mount]))
             mounts, of_mount = follow(files["calibrated_sensor_token"], calibrations)
+        _check_lenses(mounts, sensors, calibrations.path)
         rigs = [_mount_row(mount, sensors[mount.sensor_token], calibrations.path) for mount in mounts]
         own, of_sample = follow(files["sample_token"], samples)
         of_ego = egos.find(files["ego_pose_token"])
@@ -55,11 +57,19 @@ class Readings:
         return _batches("sensors", self._parts, of_scene, self._scenes)
 
 
+def _check_lenses(mounts: Sequence[t.Calibration], sensors: t.ByToken[t.Sensor], table: Path) -> None:
+    """By all the fields of their rows, which dialects add to."""
+    of_mount, of_sensor = (
+        {row["token"]: row for row in t.read_json(path, list[t.Fields])} for path in (table, sensors.path)
+    )
+    for mount in mounts:
+        sensor = sensors[mount.sensor_token]
+        fields = of_sensor[sensor.token] | of_mount[mount.token]
+        if sensor.modality == "camera" and (fault := lens_fault(np.array(mount.camera_intrinsic), fields)):
+            raise BoxplaceError(f"{table}: {sensor.channel} {fault}")
+
+
 def _mount_row(mount: t.Calibration, sensor: t.Sensor, table: Path) -> dict[str, Any]:
-    if any(mount.camera_distortion):
-        raise BoxplaceError(f"{table}: {sensor.channel} has lens distortion; undistort its pictures first")
-    if sensor.modality == "camera" and len(mount.camera_intrinsic) != 3:
-        raise BoxplaceError(f"{table}: {sensor.channel} has no 3x3 camera_intrinsic")
     if not any(mount.rotation):
         raise _no_rotation(table, mount.token)
     return {
@@ -114,8 +124,7 @@ def _attributes(tables: Path, lists: pa.Array) -> pa.Array:
 
 
 def _visibilities(tables: Path, tokens: pa.Array) -> Ints:
-    rows, encoded = t.read_table(tables, "visibility", t.Visibility).values(), tokens.dictionary_encode()
-    levels = {row.token: VISIBILITY_NAMES.index(row.level) + 1 for row in rows if row.level in VISIBILITY_NAMES}
+    levels, encoded = t.visibility_levels(tables), tokens.dictionary_encode()
     return np.asarray(np.take([levels.get(token, 0) for token in encoded.dictionary.to_pylist()], encoded.indices), int)
 
 

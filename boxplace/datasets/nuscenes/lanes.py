@@ -7,16 +7,17 @@ import msgspec
 import numpy as np
 
 from boxplace.arrays import Floats
+from boxplace.datasets.nuscenes.tables import Triple
 from boxplace.geometry.poses import wrap_rad
 
 _TURNS = {"L": 1, "S": 0, "R": -1}
-_Length = Annotated[float, msgspec.Meta(le=100_000)]
+_Length = Annotated[float, msgspec.Meta(ge=-1, le=100_000)]
 
 
 class LanePath(msgspec.Struct):
-    start_pose: tuple[float, float, float]
+    start_pose: Triple
     shape: Literal["LSL", "LSR", "RSL", "RSR", "LRL", "RLR"]
-    radius: Annotated[float, msgspec.Meta(gt=0)]
+    radius: Annotated[float, msgspec.Meta(ge=1e-6)]
     segment_length: tuple[_Length, _Length, _Length]
 
     def poses(self) -> Floats:

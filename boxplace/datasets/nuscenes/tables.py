@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -14,8 +14,12 @@ from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import Pose
 
 Fields = dict[str, Any]
-Triple = tuple[float, float, float]
-Wxyz = tuple[float, float, float, float]
+Coordinate = Annotated[float, msgspec.Meta(ge=-1e7, le=1e7)]  # UTM's reach that far.
+Triple = tuple[Coordinate, Coordinate, Coordinate]
+Wxyz = tuple[Coordinate, Coordinate, Coordinate, Coordinate]
+_Side = Annotated[float, msgspec.Meta(ge=0, le=1000)]
+_Count = Annotated[int, msgspec.Meta(ge=-1, le=10**9)]
+_Microseconds = Annotated[float, msgspec.Meta(ge=0, le=1e16)]  # Nanoseconds since 1970 lie above that.
 TABLES = (
     "attribute",
     "calibrated_sensor",
@@ -32,6 +36,8 @@ TABLES = (
     "visibility",
 )
 SIDE_TABLE = "boxplace_edits"  # In an export: the new annotations.
+NO_MAP = "maps/none.png"  # In an export of frames that have none: the devkit wants a file.
+_T4_VISIBILITY_NAMES = ("none", "partial", "most", "full")
 
 
 class Row(msgspec.Struct, gc=False):
@@ -63,7 +69,6 @@ class Posed(Row):
 class Calibration(Posed):
     sensor_token: str
     camera_intrinsic: list[Triple] = []
-    camera_distortion: list[float] = []
 
 
 class Log(Row):
@@ -81,7 +86,7 @@ class Scene(Named):
 
 class Sample(Row):
     scene_token: str
-    timestamp: float
+    timestamp: _Microseconds
 
 
 class SampleData(Row):
@@ -90,9 +95,9 @@ class SampleData(Row):
     calibrated_sensor_token: str
     filename: str
     is_key_frame: bool
-    timestamp: float
-    width: int = 0
-    height: int = 0
+    timestamp: _Microseconds
+    width: _Count = 0
+    height: _Count = 0
 
 
 class Instance(Row):
@@ -102,11 +107,11 @@ class Instance(Row):
 class SampleAnnotation(Posed):
     sample_token: str
     instance_token: str
-    size: Triple
+    size: tuple[_Side, _Side, _Side]
     visibility_token: str = ""
     attribute_tokens: list[str] = []
-    num_lidar_pts: int = 0
-    num_radar_pts: int = 0
+    num_lidar_pts: _Count = 0
+    num_radar_pts: _Count = 0
 
 
 class ByToken[R: Row](dict[str, R]):
@@ -137,13 +142,22 @@ def json_errors(path: Path, unexpected: str = "unexpected content", expected: st
         raise BoxplaceError(f"{path}: cannot be read ({error.strerror})") from None
     except msgspec.ValidationError as error:
         raise BoxplaceError(f"{path}: {unexpected} ({error})") from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except RecursionError:
+        raise BoxplaceError(f"{path}: nested too deeply") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BoxplaceError(f"{path}: cut off or not {expected} ({error})") from None
 
 
 def read_table[R: Row](folder: Path, name: str, row: type[R]) -> ByToken[R]:
     path = folder / f"{name}.json"
     return ByToken(path, read_json(path, list[row]))  # type: ignore[valid-type]
+
+
+def visibility_levels(folder: Path) -> dict[str, int]:
+    """By token, from 1 to 4. A level of another name is left out."""
+    known = {name: n for names in (VISIBILITY_NAMES, _T4_VISIBILITY_NAMES) for n, name in enumerate(names, 1)}
+    rows = read_table(folder, "visibility", Visibility).values()
+    return {row.token: known[row.level] for row in rows if row.level in known}
 
 
 def find_tables(dataroot: Path, version: str | None = None) -> Path:
@@ -171,6 +185,8 @@ def find_tables(dataroot: Path, version: str | None = None) -> Path:
 def checked_file(name: str, table: Path) -> str:
     if name.startswith("/") or ".." in name.split("/"):
         raise BoxplaceError(f"{table}: the file name '{name}' leads out of the dataroot")
+    if "\0" in name:
+        raise BoxplaceError(f"{table}: {name!r} is no file name")
     return name
 
 

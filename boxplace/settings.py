@@ -1,5 +1,7 @@
 """Every setting, defined once. The command line's flags, the flows' parameters and the docs' tables come from here."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -14,6 +16,7 @@ from pydantic import (
     PlainValidator,
     ValidationError,
     WithJsonSchema,
+    field_validator,
     model_validator,
 )
 
@@ -31,7 +34,10 @@ REGISTRY_SCHEME = "models:"
 MAX_EDITS = 5_000_000
 MAX_RANGE_M = 70.0
 MIN_SIZE_M, MAX_SIZE_LWH_M = 0.2, (30.0, 8.0, 8.0)
-MAX_CONFIG_BYTES = 1_000_000
+MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH = 200_000, 20
+_TOO_LARGE = f"larger than the limit of {MAX_CONFIG_BYTES // 1000} kB for settings"
+_CHOICES = ("generator", "headings", "classes", "category", "preset", "conditioning", "tasks", "parts", "device")
+_TOO_DEEP = f"nested deeper than the limit of {MAX_CONFIG_DEPTH} levels"
 
 
 def split_commas(value: Any) -> Any:
@@ -41,7 +47,12 @@ def split_commas(value: Any) -> Any:
 def _local(path: Path) -> Path:
     if path.parts and path.parts[0].endswith(":"):
         raise ValueError("is a URL; name a folder, on a shared file system for a cluster")
-    return path.expanduser()
+    if "\0" in str(path):
+        raise ValueError("is no file name")
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path.parts[0]} is no user's home") from None
 
 
 def _place(name: Any) -> Location:
@@ -49,7 +60,7 @@ def _place(name: Any) -> Location:
         raise ValueError("is no folder or URL")
     try:
         place = located(name)
-    except BoxplaceError as error:
+    except (BoxplaceError, RuntimeError) as error:
         raise ValueError(str(error)) from None
     return _local(place) if isinstance(place, Path) and place.parts[:1] != (REGISTRY_SCHEME,) else place
 
@@ -65,19 +76,27 @@ PathOrUrl = Annotated[
     Location, PlainValidator(_place), PlainSerializer(str, when_used="json"), WithJsonSchema({"type": "string"})
 ]
 Names = Annotated[list[str], BeforeValidator(split_commas)]
+Heading = Annotated[float, Field(ge=-720, le=720)]
 Range = Annotated[float, Field(ge=0, le=MAX_RANGE_M)]
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
+    @field_validator(*_CHOICES, mode="before", check_fields=False)
+    @classmethod
+    def _in_any_case(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            return [word.lower() if isinstance(word, str) else word for word in value]
+        return value.lower() if isinstance(value, str) else value
+
 
 class Quota(Settings):
-    share: float = Field(1.0, gt=0)
+    share: float = Field(1.0, gt=0, le=1e9)
     """Its weight among the quotas."""
     category: VehicleClass | None = None
     """The class; by default the run's mix."""
-    heading_deg: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
+    heading_deg: Annotated[tuple[Heading, Heading], AfterValidator(_rising)] | None = None
     """From and to, in the ego frame, such as [150, 210]; by default as `headings` says."""
     range_m: Annotated[tuple[Range, Range], AfterValidator(_rising)] | None = None
     """From and to; by default the run's."""
@@ -177,7 +196,7 @@ class AugmentSettings(PrepareSettings):
     """Classes to place, in equal shares; by default all that the generator makes, as often as in the data or bank."""
     headings: Literal["road", "uniform", "steps"] = "road"
     """Along the road, uniform, or in fixed steps from the ego heading."""
-    heading_step_deg: float = Field(45.0, gt=0, le=360)
+    heading_step_deg: float = Field(45.0, ge=0.01, le=360)
     """The step, for headings in steps."""
     min_range_m: Range = 6.0
     """The nearest distance from the ego vehicle."""
@@ -254,30 +273,88 @@ _SAMPLING_ONLY = {
 }
 
 
+class Config:
+    """A YAML file of settings. Its values stay text, since YAML would take the heading 045 for an octal 37."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._length = path, 0
+        self._lines: dict[tuple[str, ...], int] = {}
+        try:
+            with path.open("rb") as file:
+                content = file.read(MAX_CONFIG_BYTES + 1)
+            if len(content) > MAX_CONFIG_BYTES:
+                raise BoxplaceError(f"{path}: {_TOO_LARGE}")
+            root = yaml.compose(content, yaml.SafeLoader)
+        except OSError as error:
+            raise BoxplaceError(f"{path}: cannot be read ({error.strerror})") from None
+        except RecursionError:
+            raise BoxplaceError(f"{path}: {_TOO_DEEP}") from None
+        except (yaml.YAMLError, ValueError, OverflowError) as error:  # The last two for an escape beyond Unicode.
+            cause = " ".join(str(error).replace('in "<byte string>", ', "in ").split())
+            raise BoxplaceError(f"{path}: not YAML ({cause})") from None
+        self.values: dict[str, Any] = (root and self._value(root, (), 0)) or {}
+        if not isinstance(self.values, dict):
+            raise BoxplaceError(f"{path}: must hold lines of `setting: value`")
+
+    def error(self, keys: Sequence[str], message: str) -> BoxplaceError:
+        """With the line of the value that these keys lead to, or of the nearest one around it."""
+        line = next(filter(None, (self._lines.get(tuple(keys[:end])) for end in range(len(keys), 0, -1))), None)
+        return BoxplaceError(f"{self.path}: {message}" + f" (line {line})" * bool(line))
+
+    def _value(self, node: yaml.Node, keys: tuple[str, ...], depth: int) -> Any:
+        """An alias counts each time that it is used."""
+        self._length += 1 + (len(node.value) if isinstance(node, yaml.ScalarNode) else 0)
+        self._lines.setdefault(keys, node.start_mark.line + 1)
+        if depth > MAX_CONFIG_DEPTH:
+            raise self.error(keys, _TOO_DEEP)
+        if self._length > MAX_CONFIG_BYTES:
+            raise self.error((), f"{_TOO_LARGE}, once its aliases are written out")
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag.endswith(":null") else node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [self._value(item, (*keys, str(n)), depth + 1) for n, item in enumerate(node.value)]
+        merged, own = dict[str, Any](), dict[str, Any]()
+        for key, item in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                raise BoxplaceError(f"{self.path}: a setting's name must be a word (line {line})")
+            if key.tag.endswith(":merge"):
+                for base in item.value if isinstance(item, yaml.SequenceNode) else [item]:
+                    if not isinstance(base, yaml.MappingNode):
+                        raise BoxplaceError(f"{self.path}: only settings can be merged with << (line {line})")
+                    merged = self._value(base, (*keys, "<<"), depth + 1) | merged
+            elif (name := as_key(key.value)) in own:
+                first = self._lines[*keys, name]
+                raise BoxplaceError(f"{self.path}: {name}: is given twice (lines {first} and {line})")
+            else:
+                self._lines[*keys, name] = line
+                self._length += len(key.value)
+                own[name] = self._value(item, (*keys, name), depth + 1)
+        return merged | own
+
+
+def as_key(text: str) -> str:
+    return re.sub(r"[\s_-]+", "_", text.strip().lower())
+
+
 def read_config(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_CONFIG_BYTES:
-            raise BoxplaceError(f"{path}: larger than the limit of {MAX_CONFIG_BYTES:,} bytes for settings")
-        values = yaml.safe_load(path.read_bytes()) or {}
-    except OSError as error:
-        raise BoxplaceError(f"{path}: cannot be read ({error.strerror})") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise BoxplaceError(f"{path}: not YAML ({' '.join(str(error).split())})") from None
-    if not isinstance(values, dict):
-        raise BoxplaceError(f"{path}: must hold lines of `setting: value`")
-    return {str(key).lower().replace("-", "_"): value for key, value in values.items()}
+    return Config(path).values
 
 
 def make_settings[S: Settings](kind: type[S], values: dict[str, Any], config: Path | None = None) -> S:
     """Checks the values, which override those in the config file."""
-    from_file = read_config(config) if config else {}
+    file = Config(config) if config else None
     try:
-        return kind.model_validate(from_file | values)
+        return kind.model_validate((file.values if file else {}) | values)
     except ValidationError as error:
-        problem = error.errors()[0]
-        where = [str(part) for part in problem["loc"]]
-        cause = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "extra_forbidden":
-            cause = f"no such setting; {suggest(where[-1], (Quota if len(where) > 1 else kind).model_fields)}"
-        file = [str(config)] if where and where[0] in from_file.keys() - values.keys() else []
-        raise BoxplaceError(": ".join(filter(None, [*file, ".".join(where), cause]))) from None
+        # A misspelt name is the cause of a missing one.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    keys, cause = [str(part) for part in problem["loc"]], problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        cause = f"no such setting; {suggest(keys[-1], (Quota if len(keys) > 1 else kind).model_fields)}"
+    elif problem["type"] == "literal_error" and isinstance(word := problem["input"], str):
+        cause = f"'{word}' is unknown; {suggest(word, re.findall(r"'(.*?)'", problem['ctx']['expected']))}"
+    message = ": ".join(filter(None, [".".join(keys), cause]))
+    if file and (not values or (keys and keys[0] in file.values.keys() - values.keys())):
+        raise file.error(keys, message)
+    raise BoxplaceError(message)

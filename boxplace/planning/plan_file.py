@@ -1,16 +1,16 @@
 """Reads a user's plan: a CSV file with one row per edit, as a person or a spreadsheet saves it."""
 
 import csv
-import io
 import math
 import re
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from boxplace.datasets.catalogue import Catalogue, vehicle_class
 from boxplace.edits.types import ACTIONS, DEFAULT_VARIANT, Slot, Spot
@@ -19,9 +19,10 @@ from boxplace.progress import log
 from boxplace.settings import MAX_SIZE_LWH_M, MIN_SIZE_M, VEHICLE_CLASSES
 
 ROW_TOLERANCE_DEG = 3.0
-MAX_PLAN_BYTES = 200_000_000
+MAX_PLAN_BYTES, MAX_PLAN_LINES, MAX_LINE_LENGTH = 500_000_000, 2_000_000, 50_000
 _TITLE_LINES = 50
 _SEPARATORS = ",;\t|"
+_UNITS = {"m": "m$", "m_s": "m/s$", "deg": "(deg|\N{DEGREE SIGN})$"}  # By the end of a column's name.
 _Position = Annotated[float, Field(ge=-200, le=200)]
 _PLACE, _LOOK = ("x_m", "y_m", "yaw_deg"), ("category", "length_m", "width_m", "height_m")
 # By action: the cells that it needs, and those that must be empty.
@@ -58,9 +59,10 @@ class PlanRow(BaseModel):
         "x_m", "y_m", "yaw_deg", "length_m", "width_m", "height_m", "tolerance_deg", "speed_m_s", mode="before"
     )
     @classmethod
-    def _as_typed(cls, text: str) -> str:
+    def _as_typed(cls, text: str, info: ValidationInfo) -> str:
+        text = re.sub(_UNITS[str(info.field_name).partition("_")[2]], "", text)
         # No value here reaches a thousand, so a comma can only be a decimal mark.
-        return text.replace(",", ".").replace("\N{MINUS SIGN}", "-").removesuffix("\N{DEGREE SIGN}")
+        return text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
 
     @field_validator("category")
     @classmethod
@@ -184,9 +186,8 @@ def _as_name(text: str) -> str:
 def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's line, and its cells that are not empty, by column."""
     try:
-        if path.stat().st_size > MAX_PLAN_BYTES:
-            raise BoxplaceError(f"{path}: larger than the limit of {MAX_PLAN_BYTES // 10**6} MB for a plan")
-        lines = io.StringIO(path.read_text("utf-8-sig"))
+        deque(_lines(path), maxlen=0)  # Takes a moment, where the rows up to a limit take minutes.
+        lines = _lines(path)
         header_line, separator, columns = _header(path, lines)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=True)
         for cells in reader:
@@ -207,6 +208,18 @@ def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
         raise BoxplaceError(f"{path}: not CSV ({error})") from None
 
 
+def _lines(path: Path) -> Iterator[str]:
+    if path.stat().st_size > MAX_PLAN_BYTES:
+        raise BoxplaceError(f"{path}: larger than the limit of {MAX_PLAN_BYTES // 10**6} MB for a plan")
+    with path.open(encoding="utf-8-sig") as file:
+        for line, text in enumerate(iter(lambda: file.readline(MAX_LINE_LENGTH + 1), ""), 1):
+            if len(text) > MAX_LINE_LENGTH:
+                raise BoxplaceError(f"{path}, line {line}: longer than the limit of {MAX_LINE_LENGTH:,} characters")
+            if line > MAX_PLAN_LINES:
+                raise BoxplaceError(f"{path}: has more than the limit of {MAX_PLAN_LINES:,} lines; split the plan")
+            yield text
+
+
 def _header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
     known = PlanRow.model_fields
     required = ["sample", *_CELLS["insert"][0]]
@@ -215,11 +228,12 @@ def _header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]]:
             columns = [_as_name(cell.strip(' "#')) for cell in text.rstrip("\n").split(separator)]
             if len(known.keys() & columns) < 3:
                 continue
-            for column in filter(None, columns):
-                if columns.count(column) > 1:
+            unnamed = known.keys() - columns
+            for column, count in Counter(filter(None, columns)).items():
+                if count > 1:
                     raise BoxplaceError(f"{path}, line {line}: has the column '{column}' twice")
                 if column not in known:
-                    if close := get_close_matches(column, known.keys() - columns, n=1, cutoff=0.7):
+                    if close := get_close_matches(column, unnamed, n=1, cutoff=0.7):
                         raise BoxplaceError(
                             f"{path}, line {line}: no such column '{column}'; did you mean '{close[0]}'?"
                         )

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from boxplace.errors import BoxplaceError, suggest
-from boxplace.settings import TWO_WHEELERS, VEHICLE_CLASSES, Settings, make_settings, read_config
+from boxplace.settings import TWO_WHEELERS, VEHICLE_CLASSES, Config, Settings, as_key, make_settings
 from boxplace.suites.settings import BUILT_IN, MAX_GROUPS
 
 Level = float | str
 LANE_WIDTH_M = 3.5
+MAX_LEVELS = 72
 # A little inside the ranges in which the devkit scores these classes.
 _RANGES_M, _TWO_WHEELER_RANGE_M = (6.0, 49.0), 39.0
 # By factor: the names that a level can be, or its bounds and how its unit may be written.
@@ -24,12 +24,13 @@ _MEASURED = {
     "occlusion": (0.0, 80.0, "%"),
     "cut-in": (0.0, LANE_WIDTH_M, "m"),
 }
+_SAID_BY_LEVELS = {"range": "range_m", "class": "classes", "occlusion": "min_visible_share"}
 _DRIVING = ("direction", "cut-in")
 
 
 class Spec(Settings):
     factor: str
-    levels: tuple[Level, ...] = Field(min_length=2, max_length=72)
+    levels: tuple[Level, ...] = Field(min_length=2, max_length=MAX_LEVELS)
     groups: int = Field(24, ge=1, le=MAX_GROUPS)
     classes: tuple[str, ...] = Field(("car",), min_length=1)
     range_m: tuple[float, float] = (10.0, 40.0)
@@ -105,43 +106,38 @@ def level_name(level: Level) -> str:
 
 def read_spec(name: str) -> Spec:
     """A built-in one, or a file."""
-    path = BUILT_IN.get(_as_name(name), Path(name).expanduser())
+    path = BUILT_IN.get(as_key(name).replace("_", "-"), Path(name).expanduser())
     if not (path.is_file() or path.suffix):
         raise BoxplaceError(f"{name}: neither a file nor a built-in spec; {suggest(name, BUILT_IN)}")
-    read_config(path)  # It refuses what is no small YAML mapping.
-    # All as text, since YAML would take the heading 045 for an octal 37.
-    typed = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
-    values = {_as_name(key).replace("-", "_"): value for key, value in typed.items()}
-    try:
-        if misspelt := [key for key in values if key not in Spec.model_fields]:
-            raise BoxplaceError(f"{misspelt[0]}: no such setting; {suggest(misspelt[0], Spec.model_fields)}")
-        spec = make_settings(Spec, values)
-        if (
-            unused := {"range": "range_m", "class": "classes", "occlusion": "min_visible_share"}.get(spec.factor)
-        ) in values:
-            raise BoxplaceError(f"{unused}: the levels already say that; leave it out")
-    except BoxplaceError as error:
-        raise BoxplaceError(f"{path}: {error}") from None
+    spec = make_settings(Spec, {}, path)
+    if (unused := _SAID_BY_LEVELS.get(spec.factor, "")) in spec.model_fields_set:
+        raise Config(path).error([unused], f"{unused}: the levels already say that; leave it out")
     return spec
 
 
-def _as_name(text: object) -> str:
-    return re.sub(r"[\s_-]+", "-", str(text).strip().lower())
-
-
 def _listed(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else [part for part in re.split("[,;]", str(value)) if part.strip()]
+    parts = value if isinstance(value, list | tuple) else list(filter(str.strip, re.split("[,;]", _text(value))))
+    if len(parts) > MAX_LEVELS:
+        raise ValueError(f"has more than {MAX_LEVELS} values")
+    return parts
+
+
+def _text(value: Any) -> str:
+    if value is None or isinstance(value, list | dict):
+        raise ValueError("is empty" if value is None else "has a list or settings in the place of a value")
+    return str(value)
 
 
 def _one_of(value: Any, names: Sequence[str]) -> str:
-    if name := next((name for name in names if _as_name(name) == _as_name(value)), None):
+    if name := next((name for name in names if as_key(name) == as_key(_text(value))), None):
         return name
     raise ValueError(f"'{value}' is unknown; {suggest(str(value), names)}")
 
 
 def _number(value: Any, low: float, high: float, unit: str) -> float:
+    text = _text(value).strip().lower().replace("\N{MINUS SIGN}", "-")
     try:
-        number = float(re.sub(f"({unit})$", "", str(value).strip().lower().replace("\N{MINUS SIGN}", "-")))
+        number = float(re.sub(f"({unit})$", "", text))
     except ValueError:
         raise ValueError(f"'{value}' is no number") from None
     if not low <= number <= high:

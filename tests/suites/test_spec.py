@@ -42,6 +42,9 @@ def test_a_spec_is_read_as_people_type_it(tmp_path):
         ("factor: class\nlevels: [car, bicycle]", "two-wheelers are scored only nearby"),
         ("factor: heading\nlevels: [0, 90]\nhistory: 3", "history: Input should be greater than or equal to 4"),
         ("factor: [", "not YAML"),
+        ("factor: heading\nlevels: [0, 90]\nLevels: [0, 45]", r"levels: is given twice \(lines 2 and 3\)"),
+        ("factor: heading\n\nlevels: [0, .nan]", r"'.nan' is no number \(line 3\)"),
+        ("factor: heading\nlevels: [0, 90]\nclasses: [Truk]", r"did you mean 'truck'\? \(line 3\)"),
     ],
 )
 def test_a_bad_spec_names_the_file_and_the_cause(tmp_path, text, message):

@@ -12,13 +12,12 @@ from boxplace.arrays import Floats
 from boxplace.errors import BoxplaceError, suggest
 from boxplace.meshes.mesh import Material, Mesh
 from boxplace.meshes.vehicles import shapes
+from boxplace.rendering.gltf import TEXTURES, read_scene
 from boxplace.settings import VEHICLE_CLASSES
 
-MAX_MESH_BYTES = 500_000_000
 # glTF has y up and an asset's front towards z.
 _OURS_FROM_GLTF = np.array([[0.0, 0, 1, 0], [1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
 _FLOOR_SHARE = 0.03
-_TEXTURES = ("baseColorTexture", "emissiveTexture", "metallicRoughnessTexture", "normalTexture", "occlusionTexture")
 _MAX_SQUAT = 1.25  # A vehicle is never much wider or taller than it is long.
 
 
@@ -40,8 +39,6 @@ def mesh_files(folder: Path) -> dict[str, list[Path]]:
             raise BoxplaceError(
                 f"{path}: must lie in a folder that is named after its class; {suggest(name, VEHICLE_CLASSES)}"
             )
-        if path.stat().st_size > MAX_MESH_BYTES:
-            raise BoxplaceError(f"{path}: larger than the limit of {MAX_MESH_BYTES // 10**6} MB for a mesh")
         found.setdefault(name, []).append(path)
     if not found:
         raise BoxplaceError(f"{folder}: holds no .glb or .gltf file")
@@ -51,14 +48,16 @@ def mesh_files(folder: Path) -> dict[str, list[Path]]:
 @lru_cache(maxsize=16)
 def load_gltf(path: Path) -> Asset:
     try:
-        scene: Any = trimesh.load_scene(path)
+        scene = read_scene(path)
         parts = [part.apply_transform(_OURS_FROM_GLTF) for part in scene.dump() if isinstance(part, trimesh.Trimesh)]
         parts = [_drawable(part) for part in _without_floor([part for part in parts if not _is_clear(part)])]
+    except BoxplaceError:
+        raise
     except Exception as error:  # trimesh lets through whatever its parsers meet.
         raise BoxplaceError(f"{path}: unreadable glTF ({type(error).__name__}: {error})") from None
     triangles_m: Floats = np.concatenate([np.zeros((0, 3, 3)), *(part.triangles for part in parts)])
     mesh = Mesh(triangles_m, np.full(len(triangles_m), Material.PAINT))
-    if not len(triangles_m) or not (mesh.size_m > 0).all():
+    if not len(triangles_m) or not (np.isfinite(mesh.size_m) & (mesh.size_m > 0)).all():
         raise BoxplaceError(f"{path}: holds no solid mesh")
     if mesh.size_m[1:].max() > _MAX_SQUAT * mesh.size_m[0]:
         raise BoxplaceError(f"{path}: is wider or taller than long; a vehicle must face +z, with +y up, as glTF says")
@@ -82,7 +81,7 @@ def _without_floor(parts: list[Any]) -> list[Any]:
 def _drawable(part: Any) -> Any:
     """pyrender takes only RGB and RGBA textures, and only with coordinates."""
     if part.visual.kind == "texture":
-        for name in _TEXTURES:
+        for name in TEXTURES:
             if (image := getattr(part.visual.material, name, None)) is not None:
                 setattr(part.visual.material, name, None if part.visual.uv is None else image.convert("RGBA"))
     return part

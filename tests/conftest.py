@@ -6,8 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+import trimesh
 from hypothesis import settings
+from PIL import Image
 
 # Before any import reads them: no test touches the user's cache, Prefect profile or servers.
 _SCRATCH = Path(tempfile.mkdtemp(prefix="boxplace-tests-"))
@@ -35,8 +38,12 @@ settings.load_profile("quick")
 def pytest_collection_modifyitems(items):
     """Each of the two test processes has its own cache, so tests that share costly data stay in one."""
     for item in items:
-        group = next((name for name in ("real", "services", "swept") if name in item.fixturenames), item.path.stem)
+        group = next(
+            (name for name in ("real", "services", "swept", "start") if name in item.fixturenames), item.path.stem
+        )
         item.add_marker(pytest.mark.xdist_group(group))
+    # The longest start first, so that neither process is left alone with one at the end.
+    items.sort(key=lambda item: not {"services", "swept", "real", "start"} & set(item.fixturenames))
 
 
 def pytest_unconfigure():
@@ -159,3 +166,21 @@ def cli():
         return output
 
     return run
+
+
+@pytest.fixture
+def meshes(tmp_path):
+    """A van with a textured body and a green nose, on a shadow plane, in centimetres, facing +z as glTF says."""
+    body, nose = (
+        trimesh.creation.box([200, 180, 400]),
+        trimesh.creation.box([200, 100, 100]).apply_translation([0, -40, 250]),
+    )
+    texture = trimesh.visual.material.PBRMaterial(
+        baseColorTexture=Image.new("RGB", (8, 8), "blue").convert("P"), metallicFactor=0
+    )
+    body.visual = trimesh.visual.TextureVisuals(uv=np.full((8, 2), 0.5), material=texture)
+    nose.visual.vertex_colors = (0, 255, 0, 255)
+    (tmp_path / "meshes" / "Car").mkdir(parents=True)
+    floor = trimesh.creation.box([400, 0.1, 800]).apply_translation([0, -90, 0])
+    trimesh.Scene([body, nose, floor]).export(tmp_path / "meshes" / "Car" / "van.glb")
+    return tmp_path / "meshes"

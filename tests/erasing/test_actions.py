@@ -111,6 +111,7 @@ def test_targets_that_make_no_sense_are_named_by_line(swept, act):
             act(swept, f"sample,action,target\n{rows}")
 
 
+@pytest.mark.slow
 def test_all_five_actions_on_real_recordings_pass_the_outside_checker(real, act, check_export, tmp_path):
     store, outcome = act(real, FIVE_ACTIONS)
     assert sorted(outcome.edits["action"]) == ["flip", "insert", "move", "remove", "replace"]

@@ -1,4 +1,4 @@
-"""Transplants on real recordings, as the devkit and the outside checker see them."""
+"""Edits of real recordings, as the devkit and the outside checker see them."""
 
 import json
 
@@ -12,14 +12,18 @@ from nuscenes.utils.data_classes import RadarPointCloud
 from boxplace.augmenting.validation import validate_store
 from boxplace.evaluation.lidar import measure_returns
 from boxplace.evaluation.realism import measure_realism
+from boxplace.export.excerpt import write_excerpt
 from boxplace.export.exporting import export
 
-EDITS = 100
+
+# Segment Anything takes minutes to cut the donors of all frames.
+TRANSPLANTS = pytest.param({"edits": 100}, marks=pytest.mark.slow, id="transplant")
+transplants_only = pytest.mark.parametrize("made", [TRANSPLANTS], indirect=True)
 
 
-@pytest.fixture(scope="module")
-def made(real, augment, tmp_path_factory):
-    store = augment(real.dataroot, tmp_path_factory.mktemp("real") / "store", edits=EDITS)
+@pytest.fixture(scope="module", params=[TRANSPLANTS, pytest.param({"edits": 24, "generator": "render"}, id="render")])
+def made(request, real, augment, tmp_path_factory):
+    store = augment(real.dataroot, tmp_path_factory.mktemp("real") / "store", **request.param)
     validate_store(store.path)
     export(store.path, store.path.parent / "out")
     return store
@@ -48,8 +52,8 @@ def evaluated(nusc, folder):
     return {name: scores[name] for name, _ in in_range}, np.mean([is_kept for _, is_kept in in_range])
 
 
-def test_every_check_of_the_outside_checker_has_cases_and_holds(real, made, check_export):
-    assert "no case" not in check_export(real.dataroot, made.path.parent / "out", EDITS)
+def test_every_check_of_the_outside_checker_has_cases_and_holds(made, check_export):
+    assert "no case" not in check_export(made.provenance.dataroot, made.path.parent / "out", len(made.plan()))
 
 
 def test_the_devkits_evaluation_keeps_the_new_vehicles_and_scores_the_labels_perfectly(made, devkit):
@@ -57,6 +61,7 @@ def test_the_devkits_evaluation_keeps_the_new_vehicles_and_scores_the_labels_per
     assert scores["car"] == pytest.approx(1) == min(scores.values()) and kept_share >= 0.95
 
 
+@transplants_only
 def test_new_cars_have_about_as_many_returns_as_real_ones(made):
     cars = measure_returns(made.path)[0].loc["car"].loc[10:30]
     weights = cars["boxes", "new"]
@@ -77,7 +82,7 @@ def test_the_devkit_reads_the_edited_radars_and_finds_the_added_returns(real, ma
     assert len(clouds) > 10
 
 
-@pytest.mark.slow
+@transplants_only
 def test_the_benchmark_judges_new_pasted_and_real_vehicles(made):
     results = measure_realism(made.path, 20)
     assert results["new"]["vehicles"] == results["plain paste"]["vehicles"] == 20
@@ -90,3 +95,10 @@ def test_a_single_frame_without_radar_or_visibility_holds_too(outside, augment, 
     validate_store(augment(source, tmp_path / "store", generator="render", edits=3).path)
     export(tmp_path / "store", tmp_path / "out")
     check_export(source, tmp_path / "out", 3)
+
+
+def test_transplants_from_a_few_real_frames_hold(real, augment, check_export, tmp_path):
+    write_excerpt(real, {token for scene in real.catalogue.scenes for token in scene.samples[:3]}, tmp_path / "few")
+    assert validate_store(augment(tmp_path / "few", tmp_path / "store", edits=6, attempts=150).path) >= 2
+    export(tmp_path / "store", tmp_path / "out")
+    check_export(tmp_path / "few", tmp_path / "out", 2)

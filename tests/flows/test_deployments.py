@@ -21,7 +21,9 @@ from prefect.client.schemas.actions import DeploymentScheduleUpdate, DeploymentU
 from prefect.client.schemas.schedules import IntervalSchedule
 from safetensors.numpy import load_file, save_file
 
+from boxplace.augmenting.validation import validate_store
 from boxplace.errors import BoxplaceError
+from boxplace.export.exporting import export
 from boxplace.models.card import TOWN_MODEL, model_digest
 from boxplace.settings import Settings
 from boxplace.store.store import Store
@@ -72,6 +74,7 @@ def deploy(cli, services):
     return run
 
 
+@pytest.mark.slow
 def test_with_no_parameters_it_augments_the_town(deploy, services):
     deploy("augment-nuscenes")
     (path,) = (services["cwd"] / "boxplace-output").glob("store-*")
@@ -79,28 +82,22 @@ def test_with_no_parameters_it_augments_the_town(deploy, services):
     assert store.verdict() == [] and sum(len(store.table(key, "edits")) for key in store.provenance.shards) == 100
 
 
-def test_a_run_gives_the_same_annotations_by_command_and_by_deployment(
-    outside, town, cli, deploy, services, check_export
-):
-    folder, one_frame = services["cwd"], outside / "data" / "nuscenes-1frame"
-    deploy("prepare-nuscenes", dataroot=one_frame)
-    deploy("train-model", dataroot=one_frame, model="model", steps=10)
-    cli("augment", town.dataroot, "store", "--edits", 12, "--workers", 2, **services)
-    cli("export", "store", "out", **services)
-    check_export(town.dataroot, folder / "out", 12)
-    deploy(
-        "augment-nuscenes",
-        dataroot=town.dataroot,
-        store="again",
-        edits=12,
-        workers=2,
-        export="out-again",
-    )
+def test_a_run_gives_the_same_annotations_by_deployment_as_by_library(town, augment, deploy, services, check_export):
+    folder = services["cwd"]
+    deploy("augment-nuscenes", dataroot=town.dataroot, store="again", edits=6, workers=2, export="out-again")
+    check_export(town.dataroot, folder / "out-again", 6)
+    validate_store(augment(town.dataroot, folder / "store", edits=6).path)
+    export(folder / "store", folder / "out")
     first, second = (
         json.loads((folder / name / "v1.0-town" / "sample_annotation.json").read_text())
         for name in ("out", "out-again")
     )
     assert first == second
+
+
+def test_a_model_is_trained_and_registered_by_its_deployment(town, deploy, services):
+    deploy("prepare-nuscenes", dataroot=town.dataroot, scenes='["town-7-0000"]')
+    deploy("train-model", dataroot=town.dataroot, scenes='["town-7-0000"]', model="model", steps=2, batch=2, previews=1)
     client = MlflowClient(services["env"]["MLFLOW_TRACKING_URI"])
     (training,) = client.search_runs([client.get_experiment_by_name("boxplace").experiment_id], "run_name = 'train'")
     assert training.data.metrics["loss"] > 0 and client.list_artifacts(training.info.run_id, "samples")

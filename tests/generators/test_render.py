@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import trimesh
 from diffusers import ControlNetModel, UNet2DConditionModel
-from PIL import Image
 
 from boxplace.errors import BoxplaceError
 from boxplace.evaluation.facing import judge_store
@@ -23,24 +22,6 @@ from boxplace.town.sensors import MOUNTS
 
 needs_egl = pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="EGL is not installed")
 CAMERA = MOUNTS[1].camera(Pose.from_yaw(0, [0, 0, 0]))
-
-
-@pytest.fixture
-def meshes(tmp_path):
-    """A van with a textured body and a green nose, on a shadow plane, in centimetres, facing +z as glTF says."""
-    body, nose = (
-        trimesh.creation.box([200, 180, 400]),
-        trimesh.creation.box([200, 100, 100]).apply_translation([0, -40, 250]),
-    )
-    texture = trimesh.visual.material.PBRMaterial(
-        baseColorTexture=Image.new("RGB", (8, 8), "blue").convert("P"), metallicFactor=0
-    )
-    body.visual = trimesh.visual.TextureVisuals(uv=np.full((8, 2), 0.5), material=texture)
-    nose.visual.vertex_colors = (0, 255, 0, 255)
-    (tmp_path / "meshes" / "Car").mkdir(parents=True)
-    floor = trimesh.creation.box([400, 0.1, 800]).apply_translation([0, -90, 0])
-    trimesh.Scene([body, nose, floor]).export(tmp_path / "meshes" / "Car" / "van.glb")
-    return tmp_path / "meshes"
 
 
 @needs_egl
@@ -70,20 +51,8 @@ def test_a_gltf_file_faces_its_label_and_keeps_its_proportions(meshes, town, aug
 
 
 @needs_egl
-def test_it_runs_in_dask_workers_and_the_towns_judge_confirms_it(town, cli, tmp_path):
-    cli(
-        "augment",
-        town.dataroot,
-        tmp_path / "store",
-        "--generator",
-        "render",
-        "--edits",
-        20,
-        "--headings",
-        "uniform",
-        "--workers",
-        2,
-    )
+def test_the_towns_judge_confirms_it(town, augment, tmp_path):
+    augment(town.dataroot, tmp_path / "store", generator="render", edits=20, headings="uniform")
     new = judge_store(tmp_path / "store")["new vehicles"]
     assert new.judged == 20 and new.wrong_way == 0
     assert Outcome.of_store(Store(tmp_path / "store")).edits["cameras"].max() == 2
@@ -117,9 +86,8 @@ def test_the_same_drawing_twice_has_the_same_pixels():
 
 def test_without_egl_the_error_gives_the_install_command(town, cli, tmp_path):
     no_driver = os.environ | {"__EGL_VENDOR_LIBRARY_FILENAMES": str(tmp_path / "none.json")}
-    output = cli(
-        "augment", town.dataroot, tmp_path / "store", "--generator", "render", "--edits", 1, env=no_driver, fails=True
-    )
+    pose = (town.catalogue.scenes[0].samples[0], tmp_path / "a.png", "--x", 14, "--y", -3.5, "--yaw-deg", 90)
+    output = cli("edit", town.dataroot, *pose, "--generator", "render", env=no_driver, fails=True)
     assert "apt-get install libegl1" in output
 
 

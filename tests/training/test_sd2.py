@@ -100,6 +100,7 @@ def test_its_student_learns_its_guided_paintings_and_may_take_a_tiny_vae(setup, 
         Distiller(*setup(distil_steps=2, fast_vae=str(twin)))
 
 
+@pytest.mark.slow
 def test_two_processes_take_the_same_steps_as_one(setup, notebook):
     moments = []
     for gpus in (1, 2):

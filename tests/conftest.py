@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -30,6 +31,8 @@ from boxplace.datasets.opening import open_dataset  # noqa: E402
 from boxplace.settings import AugmentSettings  # noqa: E402
 from boxplace.town.writer import write_town  # noqa: E402
 
+# Or each data loader's process would import torch and diffusers again.
+multiprocessing.set_forkserver_preload(["boxplace.training.data"])
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 

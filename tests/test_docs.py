@@ -71,7 +71,7 @@ def detect_every_label(suite, results):
 def test_the_manuals_commands_run(swept, town, meshes, tmp_path):
     """Those for clusters and deployments run in their own tests, and the benchmarks' take hours."""
     sample = town.catalogue.scenes[0].samples[0]
-    (tmp_path / "aimed.csv").write_text(f"sample,category,x_m,y_m,yaw_deg\n{sample},car,14,-3.5,90\n")
+    (tmp_path / "aimed.csv").write_text(f"sample,category,x_m,y_m,yaw_deg\n{sample},car,14,3.5,180\n")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([sys.executable, "-c", SHELL], cwd=tmp_path, text=True, bufsize=1, **pipes) as shell:
         for page in ("quickstart", "README", "formats", "data", "generators", "tracks", "training", "suites"):

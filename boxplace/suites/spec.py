@@ -7,8 +7,9 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from boxplace.config import Config, as_key
 from boxplace.errors import BoxplaceError, suggest
-from boxplace.settings import TWO_WHEELERS, VEHICLE_CLASSES, Config, Settings, as_key, make_settings
+from boxplace.settings import TWO_WHEELERS, VEHICLE_CLASSES, Settings, make_settings
 from boxplace.suites.settings import BUILT_IN, MAX_GROUPS
 
 Level = float | str

@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
+from boxplace.config import read_config
 from boxplace.files import digest, home
 from boxplace.progress import log
-from boxplace.settings import REGISTRY_SCHEME, read_config
+from boxplace.settings import REGISTRY_SCHEME
 from boxplace.town.writer import write_town
 
 OUTPUT_FOLDER = Path("boxplace-output")

@@ -4,6 +4,7 @@ Three processes have seconds of imports before them: this one, the server and th
 """
 
 import os
+import signal
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
@@ -54,6 +55,7 @@ def run_flow(entry: str, values: dict[str, Any], worker_imports: Sequence[str] =
                     if server
                     else "no Prefect server answers at PREFECT_API_URL; start it, or unset that setting"
                 )
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # As a machine's notice of pre-emption comes.
         try:
             return result_of(flow(**values, return_state=True))
         except KeyboardInterrupt, TerminationSignal:

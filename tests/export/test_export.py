@@ -102,7 +102,7 @@ def test_a_taken_destination_or_a_changed_source_is_refused_and_leaves_nothing(
     with pytest.raises(BoxplaceError, match="inside the source"):
         export(store.path, town.dataroot / "out")
     (town_copy / store.table("default/2", "patches")["file"][0]).write_text("another picture")
-    with pytest.raises(BoxplaceError, match="has changed since it was edited"):
+    with pytest.raises(BoxplaceError, match="is gone or has changed since"):
         export(store.path, tmp_path / "out", dataroot=town_copy)
     edit_table(town_copy, "scene", lambda rows: rows[0].update(name="renamed"))
     with pytest.raises(BoxplaceError, match="tables or maps have changed"):

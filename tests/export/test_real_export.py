@@ -15,7 +15,6 @@ from boxplace.evaluation.realism import measure_realism
 from boxplace.export.excerpt import write_excerpt
 from boxplace.export.exporting import export
 
-
 # Segment Anything takes minutes to cut the donors of all frames.
 TRANSPLANTS = pytest.param({"edits": 100}, marks=pytest.mark.slow, id="transplant")
 transplants_only = pytest.mark.parametrize("made", [TRANSPLANTS], indirect=True)

@@ -86,7 +86,7 @@ def test_the_same_drawing_twice_has_the_same_pixels():
 
 def test_without_egl_the_error_gives_the_install_command(town, cli, tmp_path):
     no_driver = os.environ | {"__EGL_VENDOR_LIBRARY_FILENAMES": str(tmp_path / "none.json")}
-    pose = (town.catalogue.scenes[0].samples[0], tmp_path / "a.png", "--x", 14, "--y", -3.5, "--yaw-deg", 90)
+    pose = (town.catalogue.scenes[0].samples[0], tmp_path / "a.png", "--x", 14, "--y", 3.5, "--yaw-deg", 180)
     output = cli("edit", town.dataroot, *pose, "--generator", "render", env=no_driver, fails=True)
     assert "apt-get install libegl1" in output
 

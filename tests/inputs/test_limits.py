@@ -22,7 +22,7 @@ from boxplace.errors import BoxplaceError
 from boxplace.planning.plan_file import read_plan
 from boxplace.rendering.assets import load_gltf
 from boxplace.scoring.results import read_results
-from boxplace.settings import read_config
+from boxplace.config import read_config
 
 def picture(path):
     with opened_picture(path) as image:

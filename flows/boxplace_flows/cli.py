@@ -246,4 +246,7 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
     finally:
-        gc.freeze()  # Or Python spends a second on its way out, looking for garbage.
+        if "triton" in sys.modules:
+            gc.unfreeze()  # Or it reports each of its frozen objects as a leak.
+        else:
+            gc.freeze()  # Or Python spends a second on its way out, looking for garbage.

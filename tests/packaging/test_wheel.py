@@ -1,5 +1,6 @@
 """The wheel, in a new environment that borrows every other package."""
 
+import gc
 import os
 import site
 import subprocess
@@ -78,11 +79,13 @@ def api_url():
     (server := TemporaryServer()).serve()
     yield server.api_url
     server.stop()
+    gc.unfreeze()  # Registering froze this process's objects, as a command does.
 
 
 def test_it_registers_the_deployments_and_leaves_a_paused_schedule_paused(wheel_cli, api_url, tmp_path):
     with SyncPrefectClient(api_url, httpx_settings={"timeout": 120}) as prefect:
-        wheel_cli("deploy", "--scheduler", "tcp://dask:8786", PREFECT_API_URL=api_url)
+        output = wheel_cli("deploy", "--scheduler", "tcp://dask:8786", PREFECT_API_URL=api_url)
+        assert output.endswith("prefect worker start --pool boxplace\n")
         assert prefect.read_work_pool("boxplace").type == "process"
         for flow in (
             "prepare-nuscenes",

@@ -1,9 +1,11 @@
-"""The deployments, and their registration. Prefect's imports wait, since `make up` needs only the pool's name."""
+"""Registers what `prefect.yaml` lists, with no clone. Prefect's imports wait, since `make up` needs only the pool's name."""
 
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import yaml
 
 from boxplace.errors import BoxplaceError
 from boxplace.imports import quick_imports
@@ -11,16 +13,8 @@ from boxplace.imports import quick_imports
 if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
 
-POOL = "boxplace"
-NAME = "default"
-# Each flow within this package, and its cron schedules.
-DEPLOYMENTS: dict[str, list[str]] = {
-    "prepare.prepare_nuscenes": [],
-    "train.train_model": [],
-    "augment.augment_nuscenes": [],
-    "suite.build_robustness_suite": [],
-    "benchmarks.nightly_benchmark": ["0 2 * * *"],
-}
+DEPLOYMENTS = yaml.safe_load(Path(__file__).with_name("prefect.yaml").read_bytes())["deployments"]
+POOL = DEPLOYMENTS[0]["work_pool"]["name"]
 
 
 def register(workdir: Path, scheduler: str | None) -> list[str]:
@@ -55,24 +49,24 @@ def _create_pool(client: SyncPrefectClient) -> None:
         client.create_work_pool(WorkPoolCreate(name=POOL, type=ProcessWorker.type, base_job_template=template))
 
 
-def _register(client: SyncPrefectClient, entry: str, workdir: Path, scheduler: str | None) -> str:
+def _register(client: SyncPrefectClient, entry: dict[str, Any], workdir: Path, scheduler: str | None) -> str:
     from prefect.utilities.callables import parameter_schema
 
-    module, function = (entrypoint := f"{__package__}.{entry}").rsplit(".", 1)
+    module, function = entry["entrypoint"].rsplit(".", 1)
     with quick_imports():
         flow = getattr(import_module(module), function)
     client.create_deployment(
         client.create_flow_from_name(flow.name),
-        NAME,
+        entry["name"],
         description=flow.description,
-        entrypoint=entrypoint,
+        entrypoint=entry["entrypoint"],
         work_pool_name=POOL,
         parameters={"scheduler": scheduler} if scheduler else {},
         parameter_openapi_schema=parameter_schema(flow).model_dump_for_openapi(),
         enforce_parameter_schema=True,
         # Without this step, relative paths in parameters would land in a temporary folder.
         pull_steps=[{"prefect.deployments.steps.set_working_directory": {"directory": str(workdir)}}],
-        **_timing(client, name := f"{flow.name}/{NAME}", DEPLOYMENTS[entry]),
+        **_timing(client, name := f"{flow.name}/{entry['name']}", [one["cron"] for one in entry.get("schedules", [])]),
     )
     return name
 

@@ -11,7 +11,7 @@ from boxplace_tasks.nursery import WORKER_ENVIRONMENT
 
 # A model is no data that Dask could spill. A worker's HTTP port has no TLS, and opens even without a dashboard.
 _FLAGS = ("--nthreads", "1", "--memory-limit", "0", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-TLS_PRELOAD = f"{__package__}.tls_preload"
+TLS_PRELOAD = "boxplace_tasks.tls_preload"
 
 
 def _host(arguments: Sequence[str]) -> list[str]:

@@ -18,6 +18,7 @@ from boxplace.errors import BoxplaceError
 from boxplace.locations import Location, absolute
 from boxplace.progress import Progress
 from boxplace.settings import PrepareSettings
+from boxplace_tasks import tls_preload  # noqa: F401 (for a scheduler at tls://)
 from boxplace_tasks.crew import Crew, LostWorkerError
 from boxplace_tasks.dispatch import Dispatch
 from boxplace_tasks.failures import failing_plainly, result_of

@@ -1,0 +1,1 @@
+flows/boxplace_flows/prefect.yaml

@@ -1,12 +1,17 @@
 """Where boxplace will not write."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from boxplace.drafts import DRAFT, staged
 from boxplace.errors import BoxplaceError
 from boxplace.locations import Location, reaching
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+_MARK, _HEAD_BYTES = "Made by boxplace", 256
 
 
 def refuse_inside(destination: Location, dataroot: Path) -> None:
@@ -40,11 +45,21 @@ def refuse_foreign(path: Path, start: str, kind: str) -> None:
                 raise BoxplaceError(f"{path}: already exists, and is no {kind}; name another place with --out")
 
 
-@contextmanager
-def new_picture(path: Path, dataroot: Path) -> Iterator[Path]:
-    """Checks the name before the work that makes the picture."""
+def new_picture(path: Path, dataroot: Path) -> Callable[[Image.Image], None]:
+    """Checks the name before the work, and gives what saves the picture. It replaces only one of ours."""
+    from PIL import PngImagePlugin
+
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise BoxplaceError(f"{path}: name a .png or .jpg file")
     refuse_inside(path, dataroot)
-    with staged(path) as draft:
-        yield draft
+    if path.exists():
+        with path.open("rb") as file:
+            if _MARK.encode() not in file.read(_HEAD_BYTES):
+                raise BoxplaceError(f"{path}: already exists, and is no picture of boxplace's; name another")
+
+    def save(picture: Image.Image) -> None:
+        (notes := PngImagePlugin.PngInfo()).add_text("Comment", _MARK)
+        with staged(path) as draft:
+            picture.save(draft, comment=_MARK, pnginfo=notes)
+
+    return save

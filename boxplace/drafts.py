@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from boxplace.errors import BoxplaceError, explained
+from boxplace.errors import BoxplaceError, OutageError, explained
 from boxplace.progress import log
 
 DRAFT = ".partial-"
@@ -29,8 +29,7 @@ def staged(final: Path) -> Iterator[Path]:
             yield draft
             for path in [draft, *draft.rglob("*")]:
                 if path.is_file(follow_symlinks=False):
-                    with path.open("rb") as file:
-                        os.fsync(file)  # Or a machine that loses power could keep the name without the content.
+                    flush(path)
             draft.replace(final)
     finally:
         remove([draft])
@@ -59,11 +58,11 @@ def resumed(final: Path, key: str) -> Iterator[Path]:
                 draft.mkdir(exist_ok=True)
                 yield draft
                 draft.replace(final)
+        except KeyboardInterrupt, OutageError:
+            log.warning(f"Stopped. The same command goes on from what is in {draft}.")
+            raise
         except Exception:
             remove([draft])
-            raise
-        except KeyboardInterrupt:
-            log.warning(f"Stopped. The same command goes on from what is in {draft}.")
             raise
 
 
@@ -85,9 +84,15 @@ def claimed(final: object, lock_file: Path) -> Iterator[None]:
         lock.release()
 
 
+def flush(path: Path) -> None:
+    """Or a machine that loses power could keep the name without the content."""
+    with path.open("rb") as file:
+        os.fsync(file)
+
+
 def sweep(folder: Path) -> None:
-    """Removes what a killed process was writing in a folder that this one has claimed."""
-    remove(list(folder.rglob(f"{_ANY_DRAFT}*")))
+    """Removes the files that a killed process was writing in a folder that this one has claimed."""
+    remove([path for path in folder.rglob(f"{_ANY_DRAFT}*") if not path.is_dir()])
 
 
 def remove(paths: Iterable[Path]) -> None:

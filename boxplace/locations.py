@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from boxplace.errors import BoxplaceError, explained
+from boxplace.errors import BoxplaceError, OutageError, explained
 
 if TYPE_CHECKING:
     from upath import UPath
@@ -44,10 +44,13 @@ def absolute(place: Location) -> Location:
 @contextmanager
 def reaching(place: str | Location) -> Iterator[None]:
     """For a block that does nothing but read or write there. Each remote file system has errors of its own."""
-    try:
+    if isinstance(place, Path):
         with explained(place):
             yield
+        return
+    try:
+        yield
+    except BoxplaceError:
+        raise
     except Exception as error:
-        if isinstance(place, Path) or isinstance(error, BoxplaceError):
-            raise
-        raise BoxplaceError(f"{place}: {error}") from None
+        raise OutageError(f"{place}: {'not found' if isinstance(error, FileNotFoundError) else error}") from None

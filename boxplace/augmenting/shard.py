@@ -29,12 +29,14 @@ from boxplace.store.tables import Row
 Advance = Callable[[int], None]
 
 
-def augment_shard(job: Job, shard: Shard, advance: Advance = lambda _: None) -> None:
-    """Does nothing if the store has it."""
+def augment_shard(job: Job, shard: Shard, advance: Advance = lambda _: None, expected_digest: str = "") -> None:
+    """Does nothing if the store has it. `expected_digest` is of the scene's files as another machine sees them."""
     store, scene = Store(job.settings.store), job.dataset.catalogue.scenes[shard.scene_number]
     if store.has(shard.key):
         return advance(len(shard.slots))
     before = scene_digest(job.dataset, scene)
+    if expected_digest not in ("", before):
+        raise BoxplaceError(f"{job.dataset.dataroot}: a worker sees other files of {scene.name} than the flow does")
     data = fill_shard(job, shard, advance)
     # Files that a lost mount took away would pass for bad frames.
     if scene_digest(job.dataset, scene) != before:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from boxplace.arrays import Floats, Ints, Mask
-from boxplace.errors import BadFrameError
+from boxplace.errors import BadFrameError, raise_if_outage
 from boxplace.geometry.poses import Pose
 from boxplace.progress import timed
 
@@ -129,6 +129,7 @@ def read_cloud(path: Path, fields: int) -> Floats:
     try:
         raw = path.read_bytes()
     except OSError as error:
+        raise_if_outage(error, path)
         raise BadFrameError(f"{path}: unreadable {kind} sweep ({error.strerror})") from None
     if kind == "radar":
         return _radar_rows(raw, path)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
 
-from boxplace.errors import BadFrameError
+from boxplace.errors import BadFrameError, raise_if_outage
 
 MAX_PICTURE_PX = 70_000_000
 TOO_MANY_PIXELS = f"larger than the limit of {MAX_PICTURE_PX // 10**6} megapixels"
@@ -31,4 +31,5 @@ def opened_picture(path: Path, what: str = "image", size_px: tuple[int, int] | N
     except UnidentifiedImageError:
         raise BadFrameError(f"{path}: unreadable {what} (not a known picture format)") from None
     except (OSError, SyntaxError, ValueError) as error:  # The last two are Pillow's for a damaged PNG.
+        raise_if_outage(error, path)
         raise BadFrameError(f"{path}: unreadable {what} ({getattr(error, 'strerror', None) or error})") from None

@@ -86,3 +86,4 @@ def _write(
             convert_to_kitti(edited, draft, edited_only)
         else:
             convert_to_nuscenes(edited, draft, copy, edited_only)
+        edited.check_source(next(iter(edited.keys)))  # A source that was unmounted meanwhile would just look partial.

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any, BinaryIO
 
 import cv2
@@ -92,7 +93,11 @@ def carry(paths: Iterable[Path], dataroot: Path, destination: Path, copy: bool) 
     """Links or copies the source's files that the export does not have yet."""
     for path in paths:
         target = destination / path.relative_to(dataroot)
-        if path.is_file() and not target.exists():
+        try:
+            is_file = S_ISREG(path.stat().st_mode)  # Path.is_file would take a failing mount for an absent file.
+        except FileNotFoundError, NotADirectoryError:
+            continue
+        if is_file and not target.exists():
             _carry(path, target, copy)
 
 

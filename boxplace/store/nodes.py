@@ -14,7 +14,7 @@ from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore
 
 from boxplace.arrays import Floats
-from boxplace.drafts import remove
+from boxplace.drafts import flush, remove
 from boxplace.errors import BoxplaceError
 from boxplace.locations import Location, reaching
 
@@ -53,6 +53,8 @@ class Nodes:
         with reaching(self.place):
             if replace or isinstance(self.place, Path):
                 sync((self._zarr.set if replace else self._zarr.set_if_not_exists)(key, Buffer.from_bytes(content)))
+                if not name and isinstance(self.place, Path):  # All else can be made again after a power cut.
+                    flush(self.place / key)
                 return
             try:  # Zarr would look first and then write. This is one conditional request.
                 self.place.fs.pipe_file((self.place / key).path, content, mode="create")

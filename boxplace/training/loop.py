@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader
 from boxplace.arrays import Pixels
 from boxplace.conditioning.box_map import draw_box_map
 from boxplace.datasets.catalogue import SceneEntry
-from boxplace.errors import BoxplaceError, explained
+from boxplace.errors import BoxplaceError, OutageError, explained
 from boxplace.files import digest
 from boxplace.models.card import CHECKPOINT_FILE, ModelCard
 from boxplace.models.device import best_device, has_fast_bfloat16
@@ -39,6 +39,7 @@ from boxplace.training.destination import check_model_destination, publish, work
 from boxplace.training.optimiser import Optimiser
 
 LOG_STEPS = 50
+OUTAGE_PATIENCE_S = 3600
 
 
 class Tracker(Protocol):
@@ -63,6 +64,7 @@ class Trainer:
     def __init__(self, settings: TrainSettings, crop_files: Sequence[Path], scenes: Sequence[SceneEntry]) -> None:
         self.settings, self.crops = settings, Crops(crop_files)
         self.folder = working_folder(settings.model) / self.subfolder
+        self._published_s = -math.inf
         self.name = posixpath.join(str(settings.model), self.subfolder).rstrip("/")
         preset = PRESETS[settings.preset]
         preset = self.preset = self._plan(replace(preset, batch=settings.batch or preset.batch))
@@ -202,7 +204,7 @@ class Trainer:
                 self.ema.copy_to(self.state.weights)
             with explained(self.folder):
                 save_model(self.model, self.folder, self.preset.saved_dtype)
-            publish(self.settings.model, self.subfolder)
+            self._publish()
             if self.settings.previews:
                 with self.accelerator.autocast():
                     grid = sample_grid(self.model, self.crops, self.settings.previews)
@@ -210,6 +212,15 @@ class Trainer:
             if self.ema:
                 self.ema.restore(self.state.weights)
         self.accelerator.wait_for_everyone()
+
+    def _publish(self) -> None:
+        try:
+            publish(self.settings.model, self.subfolder)
+            self._published_s = time.monotonic()
+        except OutageError as error:
+            if self.share_done >= 1 or time.monotonic() - self._published_s > OUTAGE_PATIENCE_S:
+                raise
+            log.warning(f"{error}. Training goes on, and sends its next checkpoint.")
 
 
 def sample_grid(model: Inpainter, crops: Crops, count: int) -> Pixels:

@@ -10,7 +10,7 @@ from rich.filesize import decimal
 
 from boxplace.augmenting.job import Job, open_store, plan_job
 from boxplace.augmenting.rehearsal import forecast
-from boxplace.augmenting.resuming import pending_shards
+from boxplace.augmenting.resuming import pending_shards, scene_digest
 from boxplace.augmenting.validation import validate_store
 from boxplace.bank.sheet import contact_sheet
 from boxplace.datasets.opening import open_dataset
@@ -29,7 +29,7 @@ from boxplace.store.store import Store
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_output
 from boxplace_flows.prepare import prepare_on, require_source
-from boxplace_tasks.cluster import Workers
+from boxplace_tasks.cluster import Later, Workers
 from boxplace_tasks.steps import augment_shard, rehearse_shard
 from boxplace_tasks.tracking import Run, tracked
 
@@ -82,7 +82,12 @@ def _calls(job: Job, shards: list[Shard]) -> dict[str, dict[str, Any]]:
 def _fill(job: Job, store: Store, pending: list[Shard], workers: Workers, run: Run) -> None:
     started_s = time.monotonic()
     progress = Progress("Augmenting", sum(len(shard.slots) for shard in pending), "edits")
-    workers.map(augment_shard, _calls(job, pending), progress, _load_gate)
+    calls = {
+        name: call
+        | {"digest": Later(scene_digest, job.dataset, job.dataset.catalogue.scenes[call["part"].scene_number])}
+        for name, call in _calls(job, pending).items()
+    }
+    workers.map(augment_shard, calls, progress, _load_gate)
     made = sum(len(store.table(shard.key, "edits")) for shard in pending)
     summaries = [store.summary(shard.key) for shard in pending]
     run.metrics(

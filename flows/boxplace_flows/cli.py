@@ -106,11 +106,11 @@ def edit(
     from boxplace.editing import edit_picture
     from boxplace_flows.defaults import with_registry_model
 
-    with new_picture(picture, dataroot) as draft:
-        edited = edit_picture(
-            dataroot, sample, x, y, yaw_deg, category, tolerance_deg, **with_registry_model(given(values))
-        )
-        edited.picture.save(draft)
+    save = new_picture(picture, dataroot)
+    edited = edit_picture(
+        dataroot, sample, x, y, yaw_deg, category, tolerance_deg, **with_registry_model(given(values))
+    )
+    save(edited.picture)
     sizes = "{length_m:.2f} x {width_m:.2f} x {height_m:.2f} m"
     log.info(
         f"{picture}: " + ("a {vehicle_class} of " + sizes + " at heading {yaw_deg:.1f} deg").format(**edited.label)
@@ -144,10 +144,10 @@ def bank(dataroot: DatarootPath, picture: PicturePath, **values: Any) -> None:
 
     settings = make_settings(PrepareSettings, given(values) | {"dataroot": dataroot})
     dataset = open_dataset(dataroot, settings.version)
-    with new_picture(picture, dataroot) as draft:
-        scenes = dataset.catalogue.donors_for(dataset.catalogue.select(settings.split), settings.bank_scenes)
-        donors = Bank(prepare_here(cut_donors, dataset, scenes, "donors"))
-        Image.fromarray(contact_sheet(donors.table)).save(draft)
+    save = new_picture(picture, dataroot)
+    scenes = dataset.catalogue.donors_for(dataset.catalogue.select(settings.split), settings.bank_scenes)
+    donors = Bank(prepare_here(cut_donors, dataset, scenes, "donors"))
+    save(Image.fromarray(contact_sheet(donors.table)))
     counts = ", ".join(f"{name} {count}" for name, count in donors.instances_by_class().most_common())
     log.info(f"{picture}: {len(donors.table):,} views. Vehicles: {counts or 'none'}")
 

@@ -1,4 +1,4 @@
-"""Registers what `prefect.yaml` lists, with no clone. Prefect's imports wait, since `make up` needs only the pool's name."""
+"""Registers what `prefect.yaml` lists. Prefect's imports wait, since `make up` needs only the pool's name."""
 
 from contextlib import suppress
 from importlib import import_module

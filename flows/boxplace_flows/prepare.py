@@ -70,3 +70,5 @@ def require_source(workers: Workers, dataset: Dataset, scenes: Sequence[SceneEnt
     """A picture, since a folder may be a mount point with nothing mounted."""
     pictures = (picture.path for scene in scenes for frame in dataset.frames(scene) for picture in frame.pictures)
     workers.require(next(filter(Path.is_file, pictures), dataset.dataroot), "the source")
+    if workers.is_remote:  # A worker is sent the index once, and would have to read whole maps for what it lacks.
+        dataset.cut_roads(dataset.catalogue.scenes)

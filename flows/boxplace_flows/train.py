@@ -7,7 +7,7 @@ from typing import Any
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
-from boxplace.errors import BoxplaceError
+from boxplace.errors import BoxplaceError, OutageError
 from boxplace.models.card import FAST_FOLDER
 from boxplace.progress import log
 from boxplace.settings import TrainSettings, make_settings
@@ -54,6 +54,8 @@ def _distil(
     try:
         with Workers(settings) as workers:
             trial = trial_for(folder, dataset, settings.bank_scenes, partial(prepare_on, workers))
+    except OutageError:
+        raise
     except BoxplaceError as error:
         log.warning(f"A fast sampler cannot be checked here, so the full one stays the default ({error}).")
         trial = None

@@ -4,6 +4,8 @@ import logging
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
 from threading import Event, Lock, Thread
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,7 +16,8 @@ from prefect.cache_policies import NO_CACHE
 from prefect.settings import PREFECT_API_URL
 from prefect_dask.client import PrefectDaskClient
 
-from boxplace.errors import BoxplaceError
+from boxplace.errors import OutageError
+from boxplace.files import cache
 from boxplace.locations import Location, absolute
 from boxplace.progress import Progress
 from boxplace.settings import PrepareSettings
@@ -47,6 +50,10 @@ def step(function: Callable[..., Any]) -> Task[..., Any]:
     return Task(run, function.__name__, cache_policy=NO_CACHE, persist_result=False)
 
 
+class Later(partial[Any]):
+    """An argument that the flow works out when the call's turn comes."""
+
+
 class _Call:
     """Neither Prefect nor Dask looks into it."""
 
@@ -68,12 +75,15 @@ class Workers(ExitStack):
         self._settings = settings
         self._crew: Crew | None = None
         self._size = 0
-        self._needs: dict[Location, str] = {}
+        self._needs: dict[str, Location] = {}
+        self.is_remote = bool(settings.scheduler)
 
     def require(self, place: Location, what: str) -> None:
         """Each worker must see it. Those of a running cluster are asked at once."""
-        if absolute(place) not in self._needs and self._settings.scheduler:
-            self._needs[absolute(place)] = what
+        if what in self._needs or (isinstance(place := absolute(place), Path) and place.is_relative_to(cache())):
+            return
+        self._needs[what] = place
+        if self.is_remote:
             crew = self.start(0)
             for address in filter(crew.is_usable, crew.present()):
                 with suppress(LostWorkerError):
@@ -90,11 +100,11 @@ class Workers(ExitStack):
             try:
                 address = address or self.enter_context(local_cluster(size)).scheduler_address
             except RuntimeError as error:
-                raise BoxplaceError(f"the workers did not start, perhaps for lack of memory ({error})") from None
+                raise OutageError(f"the workers did not start, perhaps for lack of memory ({error})") from None
             try:
                 client = self.enter_context(PrefectDaskClient(address, set_as_default=False))
             except (OSError, ValueError) as error:
-                raise BoxplaceError(f"{address}: no Dask scheduler answers there ({error})") from None
+                raise OutageError(f"{address}: no Dask scheduler answers there ({error})") from None
             if size and (found := gpus()):
                 client.register_plugin(OwnGpu(found))
             self._crew = Crew(client, is_local=bool(size))
@@ -123,10 +133,10 @@ class Workers(ExitStack):
         arguments = list(calls.values())
 
         def attempt(number: int, address: str, gone: Event) -> Any:
-            call, worker = _Call(Parcel.of(arguments[number] | {"topic": topic}), threads), crew.machine(address)
-            if not self._size:
-                crew.check(address, self._needs)
-                call.arguments.deliver(here, worker)
+            crew.check(address, self._needs)
+            values = {name: value() if isinstance(value, Later) else value for name, value in arguments[number].items()}
+            call, worker = _Call(Parcel.of(values | {"topic": topic}), threads), crew.machine(address)
+            call.arguments.deliver(here, worker)
             if is_plain:
                 answer = result_of(crew.run(address, gone, task.fn, call=call))
             else:

@@ -9,7 +9,7 @@ from typing import Any
 
 import distributed
 
-from boxplace.errors import BoxplaceError
+from boxplace.errors import BoxplaceError, OutageError
 from boxplace.locations import Location, reaching
 from boxplace.progress import log
 from boxplace_tasks.parcels import Machine, Parcel
@@ -18,7 +18,7 @@ GPU = "GPU"  # The resource's name in Dask's own documentation.
 _ROLL_CALL_S, _POLL_S, _PATIENCE_S, _RESTART_S = 0.5, 0.02, 10, 300
 
 
-class UnfitWorkerError(BoxplaceError):
+class UnfitWorkerError(OutageError):
     """It lacks something that every call needs."""
 
 
@@ -29,29 +29,30 @@ class LostWorkerError(Exception):
 
 class Crew:
     def __init__(self, client: distributed.Client, is_local: bool) -> None:
-        self._is_local = is_local
+        self._is_local, self.has_had_fit_worker = is_local, False
         self.client, self._address = client, client.scheduler_info()["address"]
         self._workers: dict[str, dict[str, Any]] = {}
         self._called_s, self._seen_s = 0.0, time.monotonic()
         self._benched_until_s: dict[str, float] = {}
+        self._any_has_gpu = False
         self._said: set[str] = set()
 
     def present(self) -> list[str]:
-        """Where any worker declares a GPU, only those that do."""
         if (now_s := time.monotonic()) - self._called_s > _ROLL_CALL_S:
             had_workers = bool(self._workers)
             self._workers, self._called_s = self._roll_call(), now_s
+            self._any_has_gpu = any(map(self._has_gpu, self._workers))
             self._seen_s = now_s if self._workers or had_workers else self._seen_s
             if self._is_local and now_s - self._seen_s > _RESTART_S:
-                raise BoxplaceError("the workers do not start again; run the same command again, perhaps with fewer")
+                raise OutageError("the workers do not start again; run the same command again, perhaps with fewer")
             if now_s - self._seen_s > _PATIENCE_S:
                 self._say(f"Waiting for workers to join {self._address}.")
         return list(self._workers)
 
     def is_usable(self, address: str) -> bool:
-        has_gpus = any(map(self._resources, self._workers))
+        """Where any worker declares a GPU, only those that do."""
         is_rested = self._benched_until_s.get(address, 0) < time.monotonic()
-        return is_rested and bool(self._resources(address) or not has_gpus)
+        return is_rested and (self._has_gpu(address) or not self._any_has_gpu)
 
     def bench(self, address: str, rest_s: float, why: str = "") -> None:
         self._benched_until_s[address] = time.monotonic() + rest_s
@@ -86,12 +87,13 @@ class Crew:
 
         return call
 
-    def check(self, address: str, needs: dict[Location, str]) -> None:
+    def check(self, address: str, needs: dict[str, Location]) -> None:
         if fault := self.machine(address)(_fault, version("boxplace"), Parcel.of(needs)):
             raise UnfitWorkerError(f"worker {address} {fault}")
+        self.has_had_fit_worker = True
 
     def run(self, address: str, gone: Event, function: Any, **arguments: Any) -> Any:
-        resources = {GPU: 1} if self._resources(address) else None
+        resources = {GPU: 1} if self._has_gpu(address) else None
         future = self.client.submit(function, workers=[address], resources=resources, pure=False, **arguments)
         try:
             while not future.done():
@@ -101,6 +103,8 @@ class Crew:
                 try:
                     return future.result(_PATIENCE_S)
                 except TimeoutError:  # The result may have gone with its worker, and no other may make it again.
+                    if future.status == "error":  # The task's own.
+                        raise
                     if gone.is_set():
                         raise LostWorkerError from None
         except distributed.KilledWorker, distributed.client.FutureCancelledError:
@@ -108,13 +112,13 @@ class Crew:
         finally:
             future.release()
 
-    def _resources(self, address: str) -> bool:
+    def _has_gpu(self, address: str) -> bool:
         return bool(self._workers.get(address, {}).get("resources", {}).get(GPU, 0) >= 1)
 
     def _roll_call(self) -> dict[str, dict[str, Any]]:
         workers = self.client.scheduler_info(n_workers=-1)["workers"] if self.client.status == "running" else {}
         if self.client.status != "running":
-            raise BoxplaceError(
+            raise OutageError(
                 f"{self._address}: the Dask scheduler has gone. What is done is kept; run the same command again"
             )
         return dict(workers)
@@ -129,7 +133,7 @@ def _fault(flows_version: str, needs: Parcel) -> str | None:
     """Runs on the worker."""
     if (own := version("boxplace")) != flows_version:
         return f"has boxplace {own}, not {flows_version}"
-    for place, what in needs.open().items():
+    for what, place in needs.open().items():
         try:
             with reaching(place):
                 place.stat()

@@ -15,8 +15,8 @@ def prepare_scene(make: SceneStep, dataset: Dataset, scene_number: int, topic: s
 
 
 @step
-def augment_shard(job: Job, part: Shard, topic: str) -> None:
-    shard.augment_shard(job, part, reporter(topic))
+def augment_shard(job: Job, part: Shard, digest: str, topic: str) -> None:
+    shard.augment_shard(job, part, reporter(topic), digest)
 
 
 @step

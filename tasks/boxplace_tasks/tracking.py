@@ -90,6 +90,7 @@ def tracking_uri() -> str:
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
     if uri := os.environ.get("MLFLOW_TRACKING_URI"):
         return uri
     if not (database := home() / "mlflow.db").exists():

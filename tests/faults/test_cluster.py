@@ -28,13 +28,14 @@ def bucket(s3):
 def test_a_gpu_worker_is_pre_empted_and_another_finishes_a_store_on_s3(town, undisturbed, cluster, s3, start, tmp_path):
     (flags, whole), files, own_home = undisturbed, bucket(s3), tmp_path / "home"
     first = cluster.hire("--resources", "GPU=1", "--nthreads", 2, **s3)
-    cluster.hire()  # It could not reach the store, and is not asked.
+    spare = cluster.hire()  # It could not reach the store, and is not asked.
     words = ("augment", town.dataroot, "s3://bucket/store", *flags, "--scheduler", cluster.address, "--export", "out")
     run = start("boxplace", *words, BOXPLACE_HOME=own_home, **s3)
     assert run.until(lambda: files.glob("bucket/store/shards/default/*")[1:]), run.output
-    cluster.hire("--resources", "GPU=1", **s3)
+    spare.stop()
     first.stop()
-    run.ended()
+    cluster.hire("--resources", "GPU=1", **s3)
+    assert "has gone" in run.ended()
     files.get("bucket/store", str(tmp_path / "copy"), recursive=True)
     assert Store(tmp_path / "copy").content_digest() == whole.content_digest()
     assert len(json.loads((tmp_path / "here" / "out" / "v1.0-town" / "boxplace_edits.json").read_text())) == 12

@@ -67,7 +67,8 @@ def test_augment_after_its_flow_is_killed_and_with_three_workers_for_one(augment
         assert run.until(has_come), run.output
         run.process.kill()
         run.ended(None)
-    augmenting.start("--workers", 3).ended()
+    done = len(attempts(augmenting.store))
+    assert (f"Resuming: {done} of 3" in augmenting.start("--workers", 3).ended()) == bool(done)
     augmenting.check()
 
 

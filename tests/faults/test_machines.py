@@ -75,8 +75,10 @@ def test_two_runs_at_once_make_one_right_store(town, undisturbed, start, tmp_pat
 def test_a_paused_worker_comes_back_after_its_shard_was_done_again(town, undisturbed, start, tmp_path):
     (flags, whole), store = undisturbed, tmp_path / "here" / "store"
     first = start("boxplace", "augment", town.dataroot, "store", *flags, "--workers", 1)
+    assert first.until(lambda: store.exists() and first.local_workers())
+    paused = first.local_workers() + first.family()
     assert first.until(lambda: any(store.glob("attempts/*/pixels")))
-    for process in (paused := first.family()):
+    for process in paused:
         process.suspend()
     assert not any(store.glob("shards/*/*/zarr.json"))
     start("boxplace", "augment", town.dataroot, "store", *flags).ended()

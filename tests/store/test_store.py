@@ -6,6 +6,7 @@ import pytest
 import zarr
 
 from boxplace.augmenting.job import open_store, plan_job
+from boxplace.augmenting.shard import augment_shard
 from boxplace.augmenting.validation import validate_store
 from boxplace.datasets.opening import open_dataset
 from boxplace.errors import BoxplaceError
@@ -135,3 +136,13 @@ def test_a_false_label_fails_the_gate_and_blocks_the_export(copy, tmp_path, colu
     with pytest.raises(BoxplaceError, match="failed validation"):
         export(copy.path, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_worker_that_sees_other_files_than_the_flow_stores_nothing(town, tmp_path):
+    job, shards = plan_job(
+        AugmentSettings(dataroot=town.dataroot, store=tmp_path / "store", generator="render", edits=1)
+    )
+    made = open_store(job, shards)
+    with pytest.raises(BoxplaceError, match="sees other files"):
+        augment_shard(job, shards[0], expected_digest="the flow's")
+    assert not made.has(shards[0].key)

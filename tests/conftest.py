@@ -2,6 +2,7 @@ import json
 import multiprocessing
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -187,3 +188,12 @@ def meshes(tmp_path):
     floor = trimesh.creation.box([400, 0.1, 800]).apply_translation([0, -90, 0])
     trimesh.Scene([body, nose, floor]).export(tmp_path / "meshes" / "Car" / "van.glb")
     return tmp_path / "meshes"
+
+
+@pytest.fixture(scope="session")
+def free_port():
+    def find():
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            return probe.getsockname()[1]
+
+    return find

@@ -95,7 +95,8 @@ class Workers(ExitStack):
         if size > self._size:
             self.close()
         if self._crew is None:
-            logging.getLogger("distributed").setLevel(logging.CRITICAL)
+            for name in ("distributed", "distributed.client"):  # What fails there is told in plainer words.
+                logging.getLogger(name).setLevel(logging.CRITICAL)
             self._size = size
             try:
                 address = address or self.enter_context(local_cluster(size)).scheduler_address

@@ -26,11 +26,6 @@ def wait_until(condition, what):
     return found
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def answers(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -101,16 +96,11 @@ def start(tmp_path):
         program.stop()
 
 
-@pytest.fixture
-def port():
-    return free_port()
-
-
 class Cluster:
     """A scheduler and its workers, started apart. Each worker has its own working folder and cache."""
 
-    def __init__(self, start, folder):
-        self._start, self._folder, self.port = start, folder, free_port()
+    def __init__(self, start, folder, port):
+        self._start, self._folder, self.port = start, folder, port
         self.address, self.homes = f"tcp://127.0.0.1:{self.port}", []
 
     def open(self):
@@ -129,8 +119,8 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(start, tmp_path):
-    (made := Cluster(start, tmp_path)).open()
+def cluster(start, free_port, tmp_path):
+    (made := Cluster(start, tmp_path, free_port())).open()
     return made
 
 
@@ -147,7 +137,7 @@ def own_disk():
 
 
 @pytest.fixture(scope="session")
-def s3(tmp_path_factory):
+def s3(free_port, tmp_path_factory):
     """The variables that lead to a SeaweedFS server with the bucket `bucket`."""
     if not shutil.which("weed"):
         pytest.skip("needs SeaweedFS")

@@ -83,7 +83,7 @@ def test_augment_goes_on_when_local_workers_are_killed(augmenting, moments, seed
     augmenting.check()
 
 
-@pytest.mark.parametrize(("seed", "count"), slow([4]))
+@pytest.mark.parametrize(("seed", "count"), slow([4, 6]))
 def test_augment_after_its_scheduler_is_killed(augmenting, cluster, moments, seed, count):
     for has_come in moments(seed, count, augmenting.share_written, 10):
         worker = cluster.hire()

@@ -98,7 +98,8 @@ def test_a_second_export_to_one_place_is_refused(store, tmp_path, monkeypatch):
 
 
 @SLOW
-def test_a_run_goes_on_when_its_mlflow_server_is_killed(town, undisturbed, start, port, tmp_path):
+def test_a_run_goes_on_when_its_mlflow_server_is_killed(town, undisturbed, start, free_port, tmp_path):
+    port = free_port()
     server = start(
         *("mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1),
         folder="mlflow",

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -31,14 +30,8 @@ from boxplace_tasks.registry import fetch, register
 from boxplace_tasks.tracking import tracked
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 @pytest.fixture(scope="module")
-def services(tmp_path_factory):
+def services(free_port, tmp_path_factory):
     folder, prefect_port, mlflow_port = tmp_path_factory.mktemp("services"), free_port(), free_port()
     script = Path(__file__).parents[2] / "infra" / "up.py"
     command = [sys.executable, script, "--prefect-port", str(prefect_port), "--mlflow-port", str(mlflow_port)]

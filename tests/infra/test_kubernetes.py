@@ -1,5 +1,4 @@
 import secrets
-import socket
 import subprocess
 import sys
 from importlib.metadata import version
@@ -48,14 +47,9 @@ def test_every_pod_gets_the_image_of_this_version(manifests):
     assert {pod["spec"]["containers"][0]["image"].rpartition(":")[2] for pod in pods} == {version("boxplace")}
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 @pytest.mark.slow
 def test_an_api_server_takes_the_manifests_and_admits_their_pods(
-    infra, manifests, definition, processes, tool, tmp_path
+    free_port, infra, manifests, definition, processes, tool, tmp_path
 ):
     store, peer, port, token = f"http://127.0.0.1:{free_port()}", free_port(), free_port(), secrets.token_hex()
     (tmp_path / "tokens").write_text(f"{token},tester,1,system:masters\n")

@@ -47,7 +47,9 @@ def pytest_collection_modifyitems(items):
         )
         item.add_marker(pytest.mark.xdist_group(group))
     # The longest start first, so that neither process is left alone with one at the end.
-    items.sort(key=lambda item: not {"services", "swept", "real", "start"} & set(item.fixturenames))
+    items.sort(
+        key=lambda item: not {"services", "swept", "real", "start", "meshes", "installed"} & set(item.fixturenames)
+    )
 
 
 def pytest_unconfigure():

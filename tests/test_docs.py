@@ -7,18 +7,22 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 import typer
 
+from boxplace.report.outcome import Outcome
+from boxplace.store.store import Store
 from boxplace_flows.cli import app
 
 PROJECT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]}
 # So that each takes seconds.
-LESS = {"augment": ["--workers", "1"], "suite": ["--groups", "1", "--workers", "1"], "train": ["--batch", "2"]}
+LESS = {"augment": "--workers 1", "suite": "--workers 1 --groups 1", "train": "--workers 1 --batch 2 --previews 0"}
 AT_MOST = {"--edits": "3", "--minutes": "0.01"}
+NAMES = {"DATAROOT": "town", "/data/nuscenes": "town", "STORE": "store"}
 # One process runs them all, as it is told them: each command's own start would take ten times its work.
 SHELL = """
 import json, sys
@@ -68,25 +72,35 @@ def detect_every_label(suite, results):
         (results / f"{tables.parent.name}.json").write_text(json.dumps({"results": found}))
 
 
-def test_the_manuals_commands_run(swept, town, meshes, tmp_path):
+def prepared(words, folder):
+    """A command for the quick start's town, with what a reader would have by then."""
+    values, names = AT_MOST, NAMES
+    if words[0] == "edit" or (words[0] == "augment" and "--plan" in words):
+        edits = Outcome.of_store(Store(folder / "first")).edits.query("vehicle_class == 'car'")
+        car = edits.assign(category="car")[["sample", "category", "x_m", "y_m", "yaw_deg"]].head(1)
+        car.to_csv(folder / "aimed.csv", index=False)  # Perfect results leave `score` nothing to aim at.
+        sample, _, *pose = map(str, car.iloc[0])
+        values, names = values | dict(zip(("--x", "--y", "--yaw-deg"), pose, strict=True)), names | {"SAMPLE": sample}
+    words = [values.get(flag) or names.get(word, word) for flag, word in pairwise(["", *words])]
+    if words[0] == "augment" and "--plan" not in words:
+        words += ["--edits", "3"]
+    if (folder / "store").exists() and not (folder / "first").exists():
+        shutil.copytree(folder / "store", folder / "first")
+    if words[0] in ("augment", "export"):  # Each page starts afresh.
+        shutil.rmtree(folder / words[2], ignore_errors=True)
+    if words[0] == "score":
+        (folder / "aimed.csv").unlink()
+        detect_every_label(folder / words[1], folder / words[2])
+    return words + LESS.get(words[0], "").split()
+
+
+def test_the_manuals_commands_run(meshes, tmp_path):
     """Those for clusters and deployments run in their own tests, and the benchmarks' take hours."""
-    sample = town.catalogue.scenes[0].samples[0]
-    (tmp_path / "aimed.csv").write_text(f"sample,category,x_m,y_m,yaw_deg\n{sample},car,14,3.5,180\n")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([sys.executable, "-c", SHELL], cwd=tmp_path, text=True, bufsize=1, **pipes) as shell:
         for page in ("quickstart", "README", "formats", "data", "generators", "tracks", "training", "suites"):
             for words in commands(page):
-                source = swept.dataroot if words[0] == "suite" else town.dataroot
-                names = {"DATAROOT": str(source), "/data/nuscenes": str(source), "SAMPLE": sample, "STORE": "store"}
-                words = [AT_MOST.get(flag) or names.get(w, w) for flag, w in zip(["", *words], words, strict=False)]
-                if words[0] == "augment":
-                    words += ["--edits", "3"] * ("--plan" not in words)
-                    shutil.rmtree(tmp_path / words[2], ignore_errors=True)
-                elif words[0] == "export":
-                    shutil.rmtree(tmp_path / words[2], ignore_errors=True)
-                elif words[0] == "score":
-                    detect_every_label(tmp_path / words[1], tmp_path / words[2])
-                print(json.dumps(words + LESS.get(words[0], [])), file=shell.stdin)
+                print(json.dumps(prepared(words, tmp_path)), file=shell.stdin)
                 output = []
                 while (line := shell.stdout.readline()) and not line.startswith("STATUS"):
                     output.append(line)

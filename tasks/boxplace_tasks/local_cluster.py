@@ -58,6 +58,7 @@ def local_cluster(workers: int) -> Iterator[distributed.LocalCluster]:
         "distributed.nanny.pre-spawn-environ": WORKER_ENVIRONMENT,
         "distributed.worker.multiprocessing-method": start_nursery(),
         "distributed.worker.profile.enabled": False,
+        "distributed.admin.low-level-log-length": 10,  # Or it keeps its last 1,000 messages, each with a whole shard.
     }
     with (
         default_variables(WORKER_ENVIRONMENT),  # Or Dask would leave them set in this process.

@@ -3,6 +3,7 @@
 Three processes have seconds of imports before them: this one, the server and the workers' nursery. All start at once.
 """
 
+import logging
 import os
 import signal
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ _STOPPED_STATUS = 130
 def start_server() -> TemporaryServer | None:
     # The command prints its own progress and errors.
     os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")
+    logging.getLogger("EventsWorker").setLevel(logging.ERROR)  # On a busy machine it would have the last word.
     return None if os.environ.get("PREFECT_API_URL") else TemporaryServer()
 
 

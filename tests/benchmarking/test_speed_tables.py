@@ -14,4 +14,4 @@ def test_made_up_tables_have_trainvals_rows_for_each_scene_and_open_in_the_devki
         assert [annotation.token for annotation in frame.annotations] == sample["anns"] and len(sample["data"]) == 12
     assert dataset.road(scene).drivable.any()
     assert cost_of("ours", tmp_path / "made" / nusc.version, tmp_path / "home").peak_bytes > 10**7
-    assert list((tmp_path / "home").glob(f"index-*/{dataset.fingerprint}"))
+    assert list((tmp_path / "home").glob(f"cache/index-*/{dataset.fingerprint}"))

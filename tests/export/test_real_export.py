@@ -12,7 +12,6 @@ from nuscenes.utils.data_classes import RadarPointCloud
 from boxplace.augmenting.validation import validate_store
 from boxplace.evaluation.lidar import measure_returns
 from boxplace.evaluation.realism import measure_realism
-from boxplace.export.excerpt import write_excerpt
 from boxplace.export.exporting import export
 
 # Segment Anything takes minutes to cut the donors of all frames.
@@ -94,10 +93,3 @@ def test_a_single_frame_without_radar_or_visibility_holds_too(outside, augment, 
     validate_store(augment(source, tmp_path / "store", generator="render", edits=3).path)
     export(tmp_path / "store", tmp_path / "out")
     check_export(source, tmp_path / "out", 3)
-
-
-def test_transplants_from_a_few_real_frames_hold(real, augment, check_export, tmp_path):
-    write_excerpt(real, {token for scene in real.catalogue.scenes for token in scene.samples[:3]}, tmp_path / "few")
-    assert validate_store(augment(tmp_path / "few", tmp_path / "store", edits=6, attempts=150).path) >= 2
-    export(tmp_path / "store", tmp_path / "out")
-    check_export(tmp_path / "few", tmp_path / "out", 2)

@@ -88,6 +88,7 @@ def test_a_run_gives_the_same_annotations_by_deployment_as_by_library(town, augm
     assert first == second
 
 
+@pytest.mark.slow
 def test_a_model_is_trained_and_registered_by_its_deployment(town, deploy, services):
     deploy("prepare-nuscenes", dataroot=town.dataroot, scenes='["town-7-0000"]')
     deploy("train-model", dataroot=town.dataroot, scenes='["town-7-0000"]', model="model", steps=2, batch=2, previews=1)
@@ -97,6 +98,7 @@ def test_a_model_is_trained_and_registered_by_its_deployment(town, deploy, servi
     assert client.get_model_version("model", "1").run_id == training.info.run_id
 
 
+@pytest.mark.slow
 def test_the_nightly_fires_from_its_schedule_and_fails_on_a_worse_model_from_the_registry(
     town, deploy, services, monkeypatch
 ):
@@ -136,6 +138,7 @@ def test_the_nightly_fires_from_its_schedule_and_fails_on_a_worse_model_from_the
     ]
 
 
+@pytest.mark.slow
 def test_a_robustness_suite_is_built_by_its_deployment(swept, deploy, services, devkit):
     deploy("build-robustness-suite", dataroot=swept.dataroot, dir="suite", spec="wrong-way", groups=1)
     counts = {

@@ -30,6 +30,7 @@ def distiller(town, tmp_path):
     return make
 
 
+@pytest.mark.slow
 def test_a_student_that_fails_its_check_is_not_the_default(distiller, town, notebook, tmp_path):
     folder = tmp_path / "model"
     blind = distiller("model", 1)

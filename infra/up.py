@@ -14,6 +14,7 @@ from pathlib import Path
 from boxplace.errors import BoxplaceError
 from boxplace.files import home
 from boxplace_flows.deploying import POOL
+from boxplace_tasks.tracking import open_experiment
 
 HOST = "127.0.0.1"
 PROJECT = Path(__file__).resolve().parents[1]
@@ -93,6 +94,9 @@ def up(prefect_port: int, mlflow_port: int) -> None:
     with Services(environment) as services:
         print(f"Starting; the logs are in {services.logs}", flush=True)
         services.start("prefect", "prefect", "server", "start", "--host", HOST, "--port", str(prefect_port))
+        # Made through the server, it would keep its artifacts where no command could put any once that has stopped.
+        os.environ.pop("MLFLOW_TRACKING_URI", None)
+        open_experiment()
         stores = (
             "--backend-store-uri",
             f"sqlite:///{home() / 'mlflow.db'}",

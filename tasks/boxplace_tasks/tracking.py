@@ -105,7 +105,7 @@ def tracking_uri() -> str:
     return f"sqlite:///{database}"
 
 
-def _start(name: str, parameters: dict[str, Any]) -> tuple[MlflowClient, str]:
+def open_experiment() -> tuple[MlflowClient, str]:
     from mlflow import MlflowClient
     from mlflow.exceptions import MlflowException
 
@@ -115,7 +115,12 @@ def _start(name: str, parameters: dict[str, Any]) -> tuple[MlflowClient, str]:
         with suppress(MlflowException):  # Another run may be creating it too.
             client.create_experiment(EXPERIMENT, artifacts)
     experiment: Any = client.get_experiment_by_name(EXPERIMENT)
-    run_id = client.create_run(experiment.experiment_id, run_name=name).info.run_id
+    return client, experiment.experiment_id
+
+
+def _start(name: str, parameters: dict[str, Any]) -> tuple[MlflowClient, str]:
+    client, experiment_id = open_experiment()
+    run_id = client.create_run(experiment_id, run_name=name).info.run_id
     _log_parameters(client, run_id, parameters)
     return client, run_id
 

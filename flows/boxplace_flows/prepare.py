@@ -55,7 +55,7 @@ def prepare_on(
     require_source(workers, dataset, scenes)
     known = [if_prepared(step, dataset, scene) for scene in scenes]
     left = [scene for scene, part in zip(scenes, known, strict=True) if not part]
-    calls = {f"{s.name} ({s.number})": {"make": step, "dataset": dataset, "scene_number": s.number} for s in left}
+    calls = {call_name(s): {"make": step, "dataset": dataset, "scene_number": s.number} for s in left}
     progress = Progress(f"Preparing {what}", sum(len(scene.samples) for scene in left), "frames")
     made = iter(workers.map(prepare_scene, calls, progress))
     parts = [part or next(made) for part in known]
@@ -64,6 +64,11 @@ def prepare_on(
         log.warning(line)
     log.info(f"{sum(part.count for part in parts):,} {what} from {frames:,} frames, {len(skipped):,} skipped.")
     return [part.path for part in parts]
+
+
+def call_name(scene: SceneEntry) -> str:
+    """Calls are keyed by it, and two scenes may share a name."""
+    return f"{scene.name} ({scene.number})"
 
 
 def require_source(workers: Workers, dataset: Dataset, scenes: Sequence[SceneEntry]) -> None:

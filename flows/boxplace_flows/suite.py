@@ -17,7 +17,7 @@ from boxplace.suites.settings import SuiteSettings
 from boxplace_flows.augment import fill_store
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_output
-from boxplace_flows.prepare import prepare_on
+from boxplace_flows.prepare import call_name, prepare_on
 from boxplace_tasks.cluster import Workers
 from boxplace_tasks.steps import scout_scene
 from boxplace_tasks.tracking import Run, tracked
@@ -54,7 +54,7 @@ def _scout(build: Build, workers: Workers) -> None:
         progress = Progress("Looking for spots", sum(len(search.groups) for search in pending), "groups")
         workers.require(build.folder, "the suite's folder")
         scenes = build.job.dataset.catalogue.scenes
-        calls = {scenes[search.scene_number].name: {"job": build.job, "search": search} for search in pending}
+        calls = {call_name(scenes[search.scene_number]): {"job": build.job, "search": search} for search in pending}
         workers.map(scout_scene, calls, progress)
     for line in skipped_frames([cause for findings in build.findings() for cause in findings.bad_frames]):
         log.warning(line)

@@ -108,7 +108,7 @@ class Workers(ExitStack):
                 raise OutageError(f"{address}: no Dask scheduler answers there ({error})") from None
             if size and (found := gpus()):
                 client.register_plugin(OwnGpu(found))
-            self._crew = Crew(client, is_local=bool(size))
+            self._crew = Crew(client, is_local=not self.is_remote)
             self.callback(setattr, self, "_crew", None)
         return self._crew
 
@@ -128,9 +128,9 @@ class Workers(ExitStack):
             return []
         crew, topic, amounts = self.start(len(calls)), f"boxplace-{uuid.uuid4().hex}", list[int]()
         crew.client.subscribe_topic(topic, lambda event: amounts.append(event[1]))
-        threads = threads_each(min(self._size, len(calls))) if self._size else None
+        threads = None if self.is_remote else threads_each(min(self._size, len(calls)))
         # Another machine cannot report to a Prefect server on this one's loopback.
-        is_plain = not self._size and urlsplit(PREFECT_API_URL.value() or "//localhost").hostname in _LOOPBACK
+        is_plain = self.is_remote and urlsplit(PREFECT_API_URL.value() or "//localhost").hostname in _LOOPBACK
         arguments = list(calls.values())
 
         def attempt(number: int, address: str, gone: Event) -> Any:

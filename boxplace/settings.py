@@ -98,9 +98,20 @@ class Quota(Settings):
     """From and to; by default the run's."""
 
 
-class PrepareSettings(Settings):
-    dataroot: LocalPath
-    """The source dataset. It is only read."""
+class WorkerSettings(Settings):
+    workers: int | None = Field(None, ge=1, le=512)
+    """Local Dask workers; by default one per GPU, or one per core up to 4."""
+    scheduler: str | None = None
+    """The address of a running Dask scheduler, instead of local workers."""
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if self.workers and self.scheduler:
+            raise ValueError("give workers or scheduler, not both")
+        return self
+
+
+class SelectionSettings(WorkerSettings):
     version: str | None = None
     """The folder of tables, where the dataroot has several."""
     split: str | None = None
@@ -109,30 +120,26 @@ class PrepareSettings(Settings):
     """Scene names, separated by commas, instead of a split."""
     bank_scenes: int = Field(100, ge=1)
     """The most scenes to cut donors from and to train the heading checker on, spread over the dataset."""
-    workers: int | None = Field(None, ge=1, le=512)
-    """Local Dask workers; by default one per GPU, or one per core up to 4."""
-    scheduler: str | None = None
-    """The address of a running Dask scheduler, instead of local workers."""
 
     @model_validator(mode="after")
-    def _one_of_each(self) -> Self:
-        for first, second in (("split", "scenes"), ("workers", "scheduler")):
-            if getattr(self, first) and getattr(self, second):
-                raise ValueError(f"give {first} or {second}, not both")
+    def _one_selection(self) -> Self:
+        if self.split and self.scenes:
+            raise ValueError("give split or scenes, not both")
         return self
 
 
-class TrainSettings(PrepareSettings):
+class PrepareSettings(SelectionSettings):
+    dataroot: LocalPath
+    """The source dataset. It is only read."""
+
+
+class LoopSettings(Settings):
     model: PathOrUrl
     """The model folder or URL to write. The same command again resumes it."""
     preset: Literal["small", "sd2"] = "small"
     """small trains on a CPU; sd2 is the paper's model."""
-    conditioning: Conditioning = "box-map"
-    """What tells the model the pose."""
-    exemplar: bool = False
-    """A picture of a vehicle takes the prompt's place, which keeps one look across cameras and along a track."""
-    exemplar_encoder: str = "facebook/dinov2-small"
-    """For sd2: the hub id or folder of the DINO model that reads the exemplar."""
+    base: str | None = None
+    """For sd2: the hub id or folder of Stable Diffusion 2 inpainting."""
     gpus: int = Field(1, ge=1, le=64)
     """How many of this machine's GPUs share each batch; with none, as many processes on the CPU."""
     batch: int | None = Field(None, ge=1, le=4096)
@@ -141,6 +148,17 @@ class TrainSettings(PrepareSettings):
     """How many samples to paint for MLflow at each checkpoint."""
     checkpoint_minutes: float = Field(5.0, gt=0)
     """The training time between checkpoints, which is the most that a stopped run loses."""
+    seed: int = Field(0, ge=0)
+    """Seeds the weights, the order of the data and the noise."""
+
+
+class TrainSettings(LoopSettings, PrepareSettings):
+    conditioning: Conditioning = "box-map"
+    """What tells the model the pose."""
+    exemplar: bool = False
+    """A picture of a vehicle takes the prompt's place, which keeps one look across cameras and along a track."""
+    exemplar_encoder: str = "facebook/dinov2-small"
+    """For sd2: the hub id or folder of the DINO model that reads the exemplar."""
     minutes: float | None = Field(None, gt=0)
     """Stop after this much training; preparing and distilling are not counted."""
     steps: int | None = Field(None, ge=1)
@@ -151,13 +169,20 @@ class TrainSettings(PrepareSettings):
     """The fast sampler's denoising steps; by default 1 for small and 4 for sd2."""
     fast_vae: str | None = None
     """For sd2: the hub id or folder of a tiny VAE for the fast sampler, such as madebyollin/taesd."""
-    base: str | None = None
-    """For sd2: the hub id or folder of Stable Diffusion 2 inpainting."""
-    seed: int = Field(0, ge=0)
-    """Seeds the weights, the order of the data and the noise."""
 
 
-class AugmentSettings(PrepareSettings):
+class RenderSettings(Settings):
+    meshes: LocalPath | None = None
+    """For render: a folder with glTF files in a folder per class, instead of the built-in vehicles."""
+    repaint: bool = False
+    """For render: texture each vehicle with a pretrained depth ControlNet."""
+    repaint_base: str = "stable-diffusion-v1-5/stable-diffusion-v1-5"
+    """The hub id or folder of the Stable Diffusion model that repaints."""
+    repaint_controlnet: str = "lllyasviel/control_v11f1p_sd15_depth"
+    """The hub id or folder of its depth ControlNet."""
+
+
+class AugmentSettings(RenderSettings, PrepareSettings):
     store: PathOrUrl
     """The Zarr store to write: a folder or a URL. The same command again resumes it."""
     edits: int = Field(100, ge=1, le=MAX_EDITS)
@@ -172,14 +197,6 @@ class AugmentSettings(PrepareSettings):
     """The share of sampled tracks that look for a way to drive along the road."""
     generator: GeneratorName | None = None
     """What paints the vehicles; by default transplant, or the one that --model, --meshes or --repaint is for."""
-    meshes: LocalPath | None = None
-    """For render: a folder with glTF files in a folder per class, instead of the built-in vehicles."""
-    repaint: bool = False
-    """For render: texture each vehicle with a pretrained depth ControlNet."""
-    repaint_base: str = "stable-diffusion-v1-5/stable-diffusion-v1-5"
-    """The hub id or folder of the Stable Diffusion model that repaints."""
-    repaint_controlnet: str = "lllyasviel/control_v11f1p_sd15_depth"
-    """The hub id or folder of its depth ControlNet."""
     model: PathOrUrl | None = None
     """For diffusion: a model folder, its URL, or models:/NAME/latest; on the town, the shipped one by default."""
     fast: bool | None = None
@@ -188,6 +205,12 @@ class AugmentSettings(PrepareSettings):
     """For diffusion: denoising steps of the full sampler, instead of the model's own or its fast sampler."""
     compile: bool = False
     """For diffusion: compile the model first, which takes minutes in each worker and pays in a long run."""
+    layer_model: PathOrUrl | None = None
+    """For reveal and complete_donors: a layer model's folder, URL or registry URI; on the town, the shipped one."""
+    reveal: bool | None = None
+    """The layer model paints a vehicle that a removed one hid; by default on the town, or with --layer-model."""
+    complete_donors: bool = False
+    """For transplant: also take partly hidden vehicles as donors, completed by the layer model."""
     classes: Annotated[list[VehicleClass], BeforeValidator(split_commas)] | None = None
     """Classes to place, in equal shares; by default all that the generator makes, as often as in the data or bank."""
     headings: Literal["road", "uniform", "steps"] = "road"
@@ -245,13 +268,18 @@ class AugmentSettings(PrepareSettings):
             "compile",
             "meshes",
             "generator",
+            "layer_model",
+            "reveal",
+            "complete_donors",
         }
         return self.model_dump(mode="json", exclude=elsewhere | {"store", "workers", "scheduler", "dry_run", "export"})
 
 
-_OWNERS = dict.fromkeys(("model", "fast", "sampling_steps", "compile"), "diffusion") | dict.fromkeys(
-    ("meshes", "repaint"), "render"
-)
+_OWNERS = {
+    **dict.fromkeys(("model", "fast", "sampling_steps", "compile"), "diffusion"),
+    **dict.fromkeys(("meshes", "repaint"), "render"),
+    "complete_donors": "transplant",
+}
 _SAMPLING_ONLY = {
     "split",
     "scenes",

@@ -7,6 +7,7 @@ from boxplace.benchmarking.settings import (
     SpeedSettings,
     UsefulnessSettings,
 )
+from boxplace.layer_settings import LayeredSettings, SplitSettings, SplittingSettings, TrainLayersSettings
 from boxplace.settings import AugmentSettings, PrepareSettings, Quota, Settings, TrainSettings
 from boxplace.suites.settings import SuiteSettings
 
@@ -21,7 +22,7 @@ A setting has one name: `max_range_m` is a key in a `--config` YAML file and a d
 |---|---|
 | `BOXPLACE_HOME` | The folder for prepared data and the default MLflow database; by default the user's cache folder |
 | `BOXPLACE_SAM` | A hub id or folder with Segment Anything ViT-B's `model.safetensors`; by default `facebook/sam-vit-base` |
-| `BOXPLACE_DEPTH` | For the conditioning `depth`: a hub id or folder of Depth Anything; by default `depth-anything/Depth-Anything-V2-Small-hf` |
+| `BOXPLACE_DEPTH` | For the conditioning `depth` and the `sd2` layer model: a hub id or folder of Depth Anything; by default `depth-anything/Depth-Anything-V2-Small-hf` |
 | `BOXPLACE_DATAROOT`, `BOXPLACE_MODEL` | What a deployment uses when it is given no `dataroot` |
 | `PREFECT_API_URL`, `MLFLOW_TRACKING_URI` | Running servers, instead of a temporary one and SQLite |
 """  # noqa: E501
@@ -31,6 +32,10 @@ SECTIONS: dict[str, type[Settings]] = {
     "augment": AugmentSettings,
     "One quota": Quota,
     "suite": SuiteSettings,
+    "layers": SplittingSettings,
+    "split": SplitSettings,
+    "layered-scenes": LayeredSettings,
+    "train-layers": TrainLayersSettings,
     "benchmark replace, flip, place and placement": PlacementSettings,
     "benchmark nightly": NightlySettings,
     "benchmark paper": PaperSettings,

@@ -17,6 +17,7 @@ from boxplace.files import digest
 from boxplace.generators.choice import GENERATORS, GeneratorChoice
 from boxplace.labels.habits import HABIT_SCENES, measure_habits
 from boxplace.locations import absolute
+from boxplace.models.card import own_digest
 from boxplace.planning.plan_file import place, read_plan, to_slots
 from boxplace.planning.sizes import Fleet
 from boxplace.planning.slots import into_shards, sample_slots
@@ -24,8 +25,10 @@ from boxplace.planning.targets import with_targets
 from boxplace.preparing.scene_cache import Prepare, prepare_here
 from boxplace.progress import log
 from boxplace.settings import AugmentSettings
+from boxplace.splitting.models import helping_model
 from boxplace.store.store import Provenance, Store
 from boxplace.store.tables import Row, make_table
+from boxplace.town.layout import are_town
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Job:
     fleet: Fleet
     habits: tuple[Path, ...] = ()
     checker: PoseChecker | None = None
+    revealer: Path | None = None  # A layer model.
 
     @property
     def class_mix(self) -> dict[str, float]:
@@ -80,6 +84,9 @@ def plan_job(
         )
         raise BoxplaceError(f"{settings.dataroot}: {choice.name} cannot keep one look along a track{cause}")
     job = Job(settled, dataset, choice, Fleet(dataset, scenes))
+    reveals = bool(settings.layer_model) or are_town(scenes) if settings.reveal is None else settings.reveal
+    if reveals and any(slot.target for _, slot in slots):
+        job = replace(job, revealer=helping_model(settings.layer_model, scenes, "reveal"))
     for _, slot in slots:
         if slot.speed_m_s is not None and not lasts:
             raise BoxplaceError(f"{place(source, slot.line)}: a speed needs --tracks")
@@ -146,7 +153,7 @@ def open_store(job: Job, shards: Sequence[Shard]) -> Store:
         generator=job.generator.name,
         generator_digest=job.generator.digest,
         plan_digest=digest(plan.drop(columns="line").to_numpy().tolist(), *exemplars),
-        settings=job.settings.identity(),
+        settings=job.settings.identity() | ({"layer_model": own_digest(job.revealer)} if job.revealer else {}),
         checker=job.checker.figures if job.checker else {},
         shards=[shard.key for shard in shards],
     )

@@ -74,7 +74,8 @@ def set_stage(job: Job, shard: Shard, verifier: Verifier | None = None) -> Stage
     while True:
         for slot in actions[len(done) :]:
             try:
-                done.append(erase(slot, done[-1][0] if done else source, daylight, job.dataset.catalogue.has_sequences))
+                before, is_drive = done[-1][0] if done else source, job.dataset.catalogue.has_sequences
+                done.append(erase(slot, before, daylight, is_drive, job.revealer))
             except Declined as declined:
                 failed.append(_reject(slot, declined))
         cleared, erasures = done[-1][0] if done else source, [erasure for _, erasure in done]

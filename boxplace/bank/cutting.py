@@ -5,13 +5,15 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from boxplace.arrays import Floats, Mask
+from boxplace.arrays import Floats, Mask, Pixels
 from boxplace.bank.donors import SCHEMA, angles_rad, px_per_m
 from boxplace.bank.screening import agreed, screen
 from boxplace.blending.blend import spread_colours
@@ -26,16 +28,19 @@ from boxplace.edits.types import Declined
 from boxplace.edits.views import View, returns_in_front
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
-from boxplace.geometry.windows import Window, largest_part
+from boxplace.geometry.windows import Window, dilated, largest_part
 from boxplace.meshes.standins import likely_silhouette
+from boxplace.models.card import own_digest
 from boxplace.preparing.masks import PictureMasks
 from boxplace.preparing.scene_cache import ScenePart, cached_rows
 from boxplace.settings import TWO_WHEELERS
+from boxplace.splitting.completing import whole_vehicles
 
 BANK_FORMAT = 2
 MIN_PX_PER_M = 22.0
 MIN_HEIGHT_PX = 48  # Twice that for a two-wheeler, whose parts are thin.
 MIN_CLEAR_SHARE = 0.9  # Of the likely silhouette, by the nearer boxes' outlines. Their masks decide the rest.
+MIN_COMPLETED_SHARE, COMPLETED = 0.6, "/completed"
 MAX_RETURNS_IN_FRONT = 2
 SAME_AZIMUTH_RAD, SAME_ELEVATION_RAD = math.radians(5), math.radians(2)
 TRIES_PER_ANGLE = 3
@@ -49,6 +54,7 @@ class _Candidate:
     frame: Frame
     number: int
     view: View
+    completer: Path | None  # For one that is partly hidden.
 
     @property
     def annotation(self) -> Annotation:
@@ -61,14 +67,21 @@ class _Candidate:
         )
 
 
-def cut_donors(dataset: Dataset, scene: SceneEntry, advance: Callable[[int], None] = lambda _: None) -> ScenePart:
-    return cached_rows(f"bank-{BANK_FORMAT}", SCHEMA, dataset, scene, lambda frames: _rows(scene, frames), advance)
+def cut_donors(
+    dataset: Dataset,
+    scene: SceneEntry,
+    advance: Callable[[int], None] = lambda _: None,
+    layer_model: Path | None = None,
+) -> ScenePart:
+    """A layer model completes partly hidden vehicles, at angles from which they are never seen whole."""
+    folder = f"bank-{BANK_FORMAT}" + (f"-{own_digest(layer_model)}" if layer_model else "")
+    return cached_rows(folder, SCHEMA, dataset, scene, partial(_rows, scene, layer_model), advance)
 
 
-def _rows(scene: SceneEntry, frames: list[Frame]) -> Iterator[list[dict[str, Any]]]:
+def _rows(scene: SceneEntry, layer_model: Path | None, frames: list[Frame]) -> Iterator[list[dict[str, Any]]]:
     """One list per frame's worth of work."""
     by_instance = defaultdict(list)
-    for candidate in (candidate for frame in frames for candidate in _candidates(frame)):
+    for candidate in (candidate for frame in frames for candidate in _candidates(frame, layer_model)):
         by_instance[candidate.annotation.instance].append(candidate)
     groups, daylight = list(by_instance.values()), Daylight(frames, scene.location)
     for part in range(len(frames)):
@@ -82,7 +95,7 @@ def _rows(scene: SceneEntry, frames: list[Frame]) -> Iterator[list[dict[str, Any
 def _best_views(candidates: list[_Candidate], daylight: Daylight) -> Iterator[dict[str, Any]]:
     kept: list[_Candidate] = []
     failed: list[_Candidate] = []
-    for candidate in sorted(candidates, key=lambda c: -px_per_m(c.view.camera, c.annotation.box)):
+    for candidate in sorted(candidates, key=lambda c: (bool(c.completer), -px_per_m(c.view.camera, c.annotation.box))):
         if any(map(candidate.same_angle, kept)) or sum(map(candidate.same_angle, failed)) >= TRIES_PER_ANGLE:
             continue
         try:
@@ -92,11 +105,11 @@ def _best_views(candidates: list[_Candidate], daylight: Daylight) -> Iterator[di
             failed.append(candidate)
 
 
-def _candidates(frame: Frame) -> Iterator[_Candidate]:
+def _candidates(frame: Frame, layer_model: Path | None) -> Iterator[_Candidate]:
     for picture in frame.pictures:
         camera, sightlines = picture.camera, PictureMasks(frame, picture).sightlines
         for number, annotation in enumerate(frame.annotations):
-            if not annotation.vehicle_class or annotation.visibility not in (0, 4) or annotation.lidar_points == 0:
+            if not annotation.vehicle_class or annotation.visibility in (1, 2) or annotation.lidar_points == 0:
                 continue
             if annotation.is_synthetic:
                 continue
@@ -111,10 +124,12 @@ def _candidates(frame: Frame) -> Iterator[_Candidate]:
                 1 + (annotation.vehicle_class in TWO_WHEELERS)
             ):
                 continue
-            if (expected & view.clear).area < MIN_CLEAR_SHARE * expected.area:
+            clear_share = (expected & view.clear).area / expected.area
+            is_whole = clear_share >= MIN_CLEAR_SHARE and annotation.visibility != 3
+            if not is_whole and not (layer_model and view.occluders and clear_share >= MIN_COMPLETED_SHARE):
                 continue
             if len(returns_in_front(frame.loose_points_m, box.grown(-0.1), camera)) <= MAX_RETURNS_IN_FRONT:
-                yield _Candidate(frame, number, view)
+                yield _Candidate(frame, number, view, None if is_whole else layer_model)
 
 
 def _cut(candidate: _Candidate, daylight: Daylight) -> dict[str, Any]:
@@ -126,10 +141,12 @@ def _cut(candidate: _Candidate, daylight: Daylight) -> dict[str, Any]:
         px_per_m(camera, annotation.box),
     )
     window = Window.around(view.outline, round(0.6 * scale)) & camera.window
-    mask, shift_px = _mask(masks, candidate, stance, window, scale)
+    if candidate.completer:
+        crop, mask, shift_px = _completed(masks, candidate, candidate.completer, stance, window, scale)
+    else:
+        crop, (mask, shift_px) = window.cut(masks.pixels), _mask(masks, candidate, stance, window, scale)
     # The outermost pixels are part background.
     pure = cv2.erode(mask.astype(np.uint8), np.ones((3, 3), np.uint8), iterations=1 + round(scale / 100)) > 0
-    crop = window.cut(masks.pixels)
     if pure.any() and np.percentile(crop[pure].max(1), 97) < MIN_HIGHLIGHT and not daylight.is_night(frame):
         raise Declined("too dark to make out")
     rgba = np.dstack([spread_colours(crop, pure).round().astype(np.uint8), mask.astype(np.uint8) * 255])
@@ -141,7 +158,7 @@ def _cut(candidate: _Candidate, daylight: Daylight) -> dict[str, Any]:
     return {
         **{name: getattr(annotation, name) for name in ("instance", "vehicle_class", "category", "attribute")},
         **vars(Optics.of(crop)),
-        "name": f"{annotation.token}/{view.channel}",
+        "name": f"{annotation.token}/{view.channel}" + COMPLETED * bool(candidate.completer),
         "size_lwh_m": annotation.box.size_lwh_m,
         "camera_m": vehicle_from_camera.translation_m,
         "camera_wxyz": vehicle_from_camera.wxyz,
@@ -176,6 +193,23 @@ def _mask(masks: PictureMasks, candidate: _Candidate, stance: Box, window: Windo
     if (masks.in_front(view, window) & (cv2.dilate(mask.astype(np.uint8), np.ones((7, 7), np.uint8)) > 0)).any():
         raise Declined("touches what is in front")
     return mask, shift_px
+
+
+def _completed(
+    masks: PictureMasks, candidate: _Candidate, model: Path, stance: Box, window: Window, scale: float
+) -> tuple[Pixels, Mask, Floats]:
+    annotation, view = candidate.annotation, candidate.view
+    nearer = [other for n in view.occluders if (other := candidate.frame.annotations[n]).vehicle_class]
+    if (
+        layer := whole_vehicles(model, masks.pixels, view.camera, [annotation, *nearer], window).get(annotation)
+    ) is None:
+        raise Declined("the layer model does not find it")
+    covered = dilated(masks.in_front(view, window), 2)
+    mask = np.where(covered, layer[..., 3] > 0, masks.mask(candidate.number, window))
+    expected = window.fill(likely_silhouette(annotation.vehicle_class, stance, view.camera))
+    mask, shift_px = screen(mask, expected, window.fill(view.outline), annotation.vehicle_class, scale)
+    crop = np.where((covered & (layer[..., 3] > 0))[..., None], layer[..., :3], window.cut(masks.pixels))
+    return crop, mask, shift_px * (not masks.are_exact)
 
 
 def _on_neighbours(frame: Frame, annotation: Annotation, camera: Camera, window: Window, pixels: Mask) -> int:

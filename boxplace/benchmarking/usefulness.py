@@ -33,8 +33,8 @@ from boxplace.preparing.crops import prepare_crops
 from boxplace.preparing.scene_cache import Prepare
 from boxplace.progress import Progress
 from boxplace.settings import TrainSettings
+from boxplace.training.inpainting import train
 from boxplace.training.loop import Tracker
-from boxplace.training.processes import train
 
 HELD_OUT_DEG = (50, 130)  # From the line of sight, to either side.
 NO_ADDITIONS = "no additions"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -35,10 +36,10 @@ class Erasure:
         for token, pictures in self.cleared.items():
             own = [painted for painted in kept.get(token, ()) if painted.edit.slot.edit_id == self.slot.edit_id]
             for cleared in pictures:
-                _check(cleared, own)
+                check_cleared(cleared, own)
 
 
-def _check(cleared: Cleared, paintings: Sequence[Painted]) -> None:
+def check_cleared(cleared: Cleared, paintings: Sequence[Painted]) -> None:
     window, smeared = cleared.patch.window, cleared.unsure.copy()
     for painted in paintings:
         for view, patch in zip(painted.edit.views, painted.patches, strict=True):
@@ -53,7 +54,9 @@ def _check(cleared: Cleared, paintings: Sequence[Painted]) -> None:
         raise Declined("what it hides cannot be filled in well")
 
 
-def erase(slot: Slot, timeline: Timeline, daylight: Daylight, is_drive: bool) -> tuple[Timeline, Erasure]:
+def erase(
+    slot: Slot, timeline: Timeline, daylight: Daylight, is_drive: bool, layer_model: Path | None = None
+) -> tuple[Timeline, Erasure]:
     """The timeline without the slot's target. Outside a drive only the slot's own frame has it. Raises Declined."""
     erasure, read = Erasure(slot), lru_cache(maxsize=2 * NEAR_FRAMES)(Picture.read)
     keys = [key for key in timeline.keys if is_drive or (slot.spot and key.token == slot.spot.sample)]
@@ -74,9 +77,9 @@ def erase(slot: Slot, timeline: Timeline, daylight: Daylight, is_drive: bool) ->
             raise Declined("its shadow is too long to take out")
         pictures, erasure.cleared[frame.token] = list(frame.pictures), []
         for place, picture in enumerate(frame.pictures):
-            if cleared := erase_from_picture(PictureMasks(frame, picture), target, around, sun, read):
+            if cleared := erase_from_picture(PictureMasks(frame, picture), target, around, sun, read, layer_model):
                 if slot.action == "remove":  # Nothing will cover it, so spare the other frames' work.
-                    _check(cleared, ())
+                    check_cleared(cleared, ())
                 erasure.cleared[frame.token].append(cleared)
                 pictures[place] = replace(
                     picture, overlays=(*picture.overlays, (cleared.patch.window, cleared.patch.pixels))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -21,6 +22,7 @@ from boxplace.geometry.windows import Window, dilated
 from boxplace.meshes.standins import likely_silhouette, stand_in
 from boxplace.preparing.masks import PictureMasks
 from boxplace.preparing.occluders import hidden_by
+from boxplace.splitting.completing import whole_vehicles
 
 _RIM_M, _RIM_PX = 0.07, 3
 _SHADED = 0.12  # The share of the light lost.
@@ -41,7 +43,12 @@ class Cleared:
 
 
 def erase_from_picture(
-    masks: PictureMasks, target: Annotation, around: Surroundings, sun: Sun | None, read: Callable[[Picture], Pixels]
+    masks: PictureMasks,
+    target: Annotation,
+    around: Surroundings,
+    sun: Sun | None,
+    read: Callable[[Picture], Pixels],
+    layer_model: Path | None = None,
 ) -> Cleared | None:
     frame, camera, box = masks.frame, masks.picture.camera, target.box
     reach = camera.outline(box.floor(REACH_M)) | camera.outline(box.grown(0.3, 0, 0.2))
@@ -70,7 +77,18 @@ def erase_from_picture(
         pixels, unsure = quilted(pixels, unseen, ~hidden & ~(labelled & ~hole), ~(dilated(hole, 2) | hidden | boxed))
         # A labelled object that was behind must come out as itself, which no tile does.
         scored = [a for a in behind if np.linalg.norm(a.box.centre_m - camera.position_m) < SCORED_RANGE_M]
-        for shape in (wide.fill(shape_of(other, camera)) & ~hidden for other in scored):
+        cut_off = [a for a in scored if a.vehicle_class and (unseen & wide.fill(shape_of(a, camera))).any()]
+        whole = (
+            whole_vehicles(layer_model, masks.pixels, camera, [target, *cut_off], wide)
+            if layer_model and cut_off
+            else {}
+        )
+        for other in sorted(scored, key=lambda a: -camera.depth_m(a.box.centre_m)):
+            if (layer := whole.get(other)) is not None:
+                shown = unseen & (layer[..., 3] > 0)
+                pixels[shown], unsure[shown], lost[shown] = layer[shown, :3], False, False
+                continue
+            shape = wide.fill(shape_of(other, camera)) & ~hidden
             unsure |= unseen & shape
             lost |= unseen & shape & ((unseen & shape).sum() > _LOST_SHARE * shape.sum())
     patch = Patch(masks.picture.channel, tight, pixels[inner].copy(), *np.zeros((2, tight.height, tight.width), bool))

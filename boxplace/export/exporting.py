@@ -11,9 +11,11 @@ from boxplace.export.kitti import convert_to_kitti, update_kitti
 from boxplace.export.nuscenes import next_steps, update_nuscenes
 from boxplace.export.nuscenes_from_kitti import convert_to_nuscenes
 from boxplace.export.source import Edited
+from boxplace.export.stacks import export_stacks
 from boxplace.files import digest
 from boxplace.locations import Location
 from boxplace.progress import log
+from boxplace.store.stacks import StackStore, holds_stacks
 from boxplace.store.store import Store
 
 
@@ -47,6 +49,11 @@ def export(
     boxes_only: bool = False,
 ) -> int:
     """Gives the number of new annotations. The format is by default the source's."""
+    if holds_stacks(store):
+        if format not in (None, "coco") or any((variant, dataroot, edited_only, boxes_only)):
+            raise BoxplaceError(f"{store}: a store of layers is exported whole, and as coco")
+        log.info(f"Exported {(count := export_stacks(StackStore(store), destination)):,} objects to {destination}.")
+        return count
     edited = Edited(store, variant, dataroot)
     own, version = edited.source.catalogue.format, edited.source.catalogue.version
     format = format or own

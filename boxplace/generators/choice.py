@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -19,7 +20,8 @@ from boxplace.models.remote import local_copy
 from boxplace.preparing.crops import Crops, prepare_crops
 from boxplace.preparing.scene_cache import Prepare
 from boxplace.settings import AugmentSettings
-from boxplace.town.layout import LOCATION
+from boxplace.splitting.models import helping_model
+from boxplace.town.layout import are_town
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,9 @@ class _Transplant:
     def choose(
         self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], prepare: Prepare
     ) -> GeneratorChoice:
-        files = tuple(
-            prepare(cut_donors, dataset, dataset.catalogue.donors_for(scenes, settings.bank_scenes), "donors")
-        )
+        model = helping_model(settings.layer_model, scenes, "complete_donors") if settings.complete_donors else None
+        sources = dataset.catalogue.donors_for(scenes, settings.bank_scenes)
+        files = tuple(prepare(partial(cut_donors, layer_model=model), dataset, sources, "donors"))
         bank = open_bank(files)
         if not len(bank.table):
             raise BoxplaceError(
@@ -116,7 +118,7 @@ class _Diffusion:
     def choose(
         self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], prepare: Prepare
     ) -> GeneratorChoice:
-        if not settings.model and any(scene.location != LOCATION for scene in scenes):
+        if not settings.model and not are_town(scenes):
             raise BoxplaceError(f"{settings.dataroot}: diffusion needs a model; make one with `boxplace train`")
         model = local_copy(settings.model or TOWN_MODEL)
         folder = painting_folder(model, False if settings.sampling_steps else settings.fast)

@@ -26,6 +26,13 @@ class Window:
         left, top = math.floor(left), math.floor(top)
         return cls(left, top, math.ceil(right) + 1 - left, math.ceil(bottom) + 1 - top)
 
+    @classmethod
+    def fitting(cls, inner: Window, aspect: float, room: float = 1) -> Window:
+        """The least window of this width to height around another, and so many times that."""
+        height = max(math.ceil(room * max(inner.height, inner.width / aspect)), 1)
+        width = math.ceil(aspect * height)
+        return cls(inner.left - (width - inner.width) // 2, inner.top - (height - inner.height) // 2, width, height)
+
     @property
     def area_px(self) -> int:
         return self.width * self.height
@@ -92,6 +99,12 @@ def distances_px(mask: Mask) -> Floats:
 
 def dilated(mask: Mask, radius_px: float) -> Mask:
     return distances_px(mask) <= radius_px
+
+
+def ious(first: Mask, second: Mask) -> Floats:
+    """Of each mask in one stack with each in the other."""
+    both = (first[:, None] & second).sum((2, 3))
+    return np.asarray(both / np.maximum(first.sum((1, 2))[:, None] + second.sum((1, 2)) - both, 1))
 
 
 def largest_part(mask: Mask) -> Mask:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -65,7 +66,7 @@ class Mesh:
         cross = np.cross(b - a, c - a)
         return np.asarray(cross / np.maximum(np.linalg.norm(cross, axis=1, keepdims=True), 1e-12))
 
-    @property
+    @cached_property
     def size_m(self) -> Floats:
         return np.asarray(np.ptp(self.triangles_m, axis=(0, 1)))
 

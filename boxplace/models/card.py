@@ -1,10 +1,11 @@
 """`model.json`: what a model folder holds and where it came from. Reading it needs no torch."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from boxplace.conditioning.hints import HINT_CHANNELS
 from boxplace.drafts import staged
@@ -15,7 +16,8 @@ from boxplace.settings import Conditioning
 CARD_FILE, CHECKPOINT_FILE = "model.json", "checkpoint.safetensors"
 FAST_FOLDER = "fast"  # Within a model's folder: the model that was distilled from it.
 WEIGHTS_FILE, PACKED_FILE = "diffusion_pytorch_model.safetensors", "packed.npz"
-TOWN_MODEL = Path(__file__).with_name("town")
+TOWN_MODEL, TOWN_LAYER_MODEL = Path(__file__).with_name("town"), Path(__file__).with_name("town_layers")
+ADDED_FILE = "added.safetensors"  # All that a layer model adds to its base.
 
 
 class ExemplarCard(BaseModel, frozen=True):
@@ -68,11 +70,43 @@ class ModelCard(BaseModel, frozen=True):
     def files(self) -> list[str]:
         """Within its folder, with the card first."""
         networks = ["unet"] + ["controlnet"] * (self.conditioning in HINT_CHANNELS) + ["vae"] * (self.patch_px is None)
-        weights = PACKED_FILE if self.is_packed else WEIGHTS_FILE
-        names = [CARD_FILE, "prompts.safetensors", "scheduler/scheduler_config.json"]
-        names += [f"{name}/{file}" for name in networks for file in ("config.json", weights)]
+        names = _common_files(networks, PACKED_FILE if self.is_packed else WEIGHTS_FILE)
         names += ["tokens.safetensors"] * self.has_tokens
         return names + ["dino/config.json"] * bool(self.exemplar and self.exemplar.has_dino)
+
+
+class LayerCard(BaseModel, frozen=True):
+    kind: Literal["object-layers"] = "object-layers"
+    format_version: Literal[1] = 1
+    preset: str
+    width_px: int
+    height_px: int
+    patch_px: int | None
+    objects: int  # Its layers but for the background.
+    adapter_width: int
+    reader_blocks: int
+    lateral_width: int
+    depth_model: str = ""  # Without one, the reader estimates depth itself.
+    timesteps: tuple[int, ...]  # Of sampling.
+    trained_steps: int = 0
+    scenes: tuple[str, ...] = ()
+    held_out_scenes: tuple[str, ...] = ()
+
+    def files(self) -> list[str]:
+        return [*_common_files(["unet"] + ["vae"] * (self.patch_px is None), WEIGHTS_FILE), ADDED_FILE]
+
+
+Card = ModelCard | LayerCard
+_CARDS: TypeAdapter[Card] = TypeAdapter(Annotated[Card, Field(discriminator="kind")])
+
+
+def _common_files(networks: list[str], weights: str) -> list[str]:
+    names = [CARD_FILE, "prompts.safetensors", "scheduler/scheduler_config.json"]
+    return names + [f"{name}/{file}" for name in networks for file in ("config.json", weights)]
+
+
+def depth_source() -> str:
+    return os.environ.get("BOXPLACE_DEPTH") or "depth-anything/Depth-Anything-V2-Small-hf"
 
 
 def least_side(crop_px: int, sides_px: Sequence[int]) -> int:
@@ -81,25 +115,36 @@ def least_side(crop_px: int, sides_px: Sequence[int]) -> int:
 
 
 def read_card(folder: Path) -> ModelCard:
+    if isinstance(card := read_any_card(folder), LayerCard):
+        raise BoxplaceError(f"{folder}: is a layer model, not one that paints vehicles; `boxplace train` makes those")
+    return card
+
+
+def read_layer_card(folder: Path) -> LayerCard:
+    if isinstance(card := read_any_card(folder), ModelCard):
+        raise BoxplaceError(f"{folder}: paints vehicles, and is no layer model; `boxplace train-layers` makes those")
+    return card
+
+
+def read_any_card(folder: Path) -> Card:
     path = folder / CARD_FILE
     if not folder.is_dir():
         raise BoxplaceError(f"{folder}: no such model folder; `boxplace train` makes one")
     if not path.is_file():
         raise BoxplaceError(f"{folder}: not a boxplace model (no {CARD_FILE}); `boxplace train` makes one")
     try:
-        card = ModelCard.model_validate_json(path.read_bytes())
+        card = _CARDS.validate_json(path.read_bytes())
     except ValidationError as error:
         problem = error.errors()[0]
-        raise BoxplaceError(
-            f"{path}: not a boxplace model ({' '.join(map(str, problem['loc']))}: {problem['msg']})"
-        ) from None
+        cause = ": ".join([*map(str, problem["loc"][1:]), problem["msg"]])
+        raise BoxplaceError(f"{path}: not a boxplace model ({cause})") from None
     for file in _files(folder, card):
         if not file.is_file():
             raise BoxplaceError(f"{file}: this part of the model is missing")
     return card
 
 
-def write_card(card: ModelCard, folder: Path) -> None:
+def write_card(card: Card, folder: Path) -> None:
     with staged(folder / CARD_FILE) as draft:
         draft.write_text(card.model_dump_json(indent=2) + "\n")
 
@@ -110,11 +155,11 @@ def model_digest(folder: Path) -> str:
 
 
 def own_digest(folder: Path) -> str:
-    return remembered_digest(_files(folder, read_card(folder)))
+    return remembered_digest(_files(folder, read_any_card(folder)))
 
 
 def model_files(folder: Path) -> list[Path]:
-    own = _files(folder, read_card(folder))
+    own = _files(folder, read_any_card(folder))
     return own + model_files(folder / FAST_FOLDER) if (folder / FAST_FOLDER / CARD_FILE).exists() else own
 
 
@@ -134,5 +179,5 @@ def painting_folder(folder: Path, fast: bool | None) -> Path:
     return folder / FAST_FOLDER if student and (fast or student.has_passed) else folder
 
 
-def _files(folder: Path, card: ModelCard) -> list[Path]:
+def _files(folder: Path, card: Card) -> list[Path]:
     return [folder / name for name in card.files()]

@@ -12,6 +12,7 @@ from boxplace.arrays import Pixels
 from boxplace.conditioning.example import Example
 from boxplace.models.card import ModelCard
 from boxplace.models.codecs import PatchCodec, VaeCodec
+from boxplace.models.denoiser import Base, Denoiser
 from boxplace.models.device import CPU, painting_dtype
 from boxplace.models.kernels import compile_networks, quicken_norms
 from boxplace.models.tokens import token_encoders
@@ -59,10 +60,7 @@ def collate(examples: Sequence[Example], classes: Sequence[str], device: torch.d
     ).to(device)
 
 
-class Inpainter(torch.nn.Module):
-    prompt_table: Tensor  # The empty prompt's embedding, then each class's: no text encoder is needed after set-up.
-    signals: Tensor  # By timestep: how much of the picture the noisy latents hold.
-
+class Inpainter(Denoiser):
     def __init__(
         self,
         card: ModelCard,
@@ -73,20 +71,9 @@ class Inpainter(torch.nn.Module):
         prompts: Tensor,
         dino: Any = None,
     ) -> None:
-        super().__init__()
-        self.card, self.unet, self.controlnet, self.codec, self.scheduler = card, unet, controlnet, codec, scheduler
-        self.register_buffer("prompt_table", prompts)
-        self.register_buffer("signals", scheduler.alphas_cumprod.sqrt())
+        super().__init__(Base(unet, codec, scheduler, prompts))
+        self.card, self.controlnet = card, controlnet
         self.tokens = token_encoders(card, prompts.shape[2], dino)
-
-    @property
-    def device(self) -> torch.device:
-        return self.prompt_table.device
-
-    @property
-    def dtype(self) -> torch.dtype:
-        dtype: torch.dtype = self.unet.conv_in.weight.dtype
-        return dtype
 
     def for_painting(self, compiled: bool = False) -> Inpainter:
         """In half precision where that is fast. Autocast would convert the weights again for each batch."""
@@ -157,18 +144,12 @@ class Inpainter(torch.nn.Module):
         estimates, control = list[Tensor](), None
         for number in self.card.fast.timesteps:
             timestep = torch.full((1,), number, device=self.device)
-            signal = self.signals[timestep]
-            spread = (1 - signal**2).sqrt()
+            signal, spread = self.shares(timestep, start)
             noisy = signal * estimates[-1].detach() + spread * start if estimates else start
             inputs = self._inputs(noisy, timestep, context)
             control = control or self._control(inputs, timestep, steering)
             output = self._unet(inputs, timestep, steering, control)
-            match self.scheduler.config.prediction_type:
-                case "epsilon":
-                    output = (noisy - spread * output) / signal
-                case "v_prediction":
-                    output = signal * noisy - spread * output
-            estimates.append(output)
+            estimates.append(self.clean_of(output, noisy, timestep))
         return estimates
 
     def _inputs(self, noisy: Tensor, timesteps: Tensor, context: Tensor) -> Tensor:

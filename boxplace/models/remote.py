@@ -9,7 +9,7 @@ from boxplace.drafts import DRAFT, shared
 from boxplace.errors import BoxplaceError
 from boxplace.files import cache, digest
 from boxplace.locations import Location, reaching
-from boxplace.models.card import CARD_FILE, CHECKPOINT_FILE, model_files, read_card
+from boxplace.models.card import CARD_FILE, CHECKPOINT_FILE, model_files, read_any_card
 from boxplace.progress import log
 
 
@@ -50,7 +50,7 @@ def download(place: UPath, names: Iterable[str], folder: Path) -> None:
 
 def upload(folder: Path, place: UPath) -> None:
     """As on a disk: the checkpoint appears whole, and the card goes first and returns last."""
-    card, *parts = read_card(folder).files()
+    card, *parts = read_any_card(folder).files()
     with reaching(place):
         place.mkdir(parents=True, exist_ok=True)
         place.fs.put_file(str(folder / CHECKPOINT_FILE), (draft := place / f"{DRAFT}{CHECKPOINT_FILE}").path)

@@ -14,7 +14,7 @@ from segment_anything.modeling.image_encoder import window_partition, window_unp
 from torch.nn import functional
 
 from boxplace.arrays import Floats, Mask, Pixels
-from boxplace.geometry.windows import Window, largest_part
+from boxplace.geometry.windows import Window, ious, largest_part
 from boxplace.models.device import best_device, has_fast_bfloat16
 from boxplace.models.prompts import Prompt
 from boxplace.models.sam_weights import load_sam
@@ -95,7 +95,7 @@ def _bounds(mask: Mask) -> Floats:
 
 
 def _iou(first: Mask, second: Mask) -> float:
-    return float((first & second).sum() / max(int((first | second).sum()), 1))
+    return float(ious(first[None], second[None]).item())
 
 
 def _attend(attention: Any, tokens: torch.Tensor) -> torch.Tensor:

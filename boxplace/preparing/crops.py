@@ -19,7 +19,8 @@ from boxplace.datasets.frames import Frame, Picture
 from boxplace.datasets.index import Dataset
 from boxplace.files import digest
 from boxplace.geometry.boxes import Box
-from boxplace.preparing.depth import depth_source, nearness
+from boxplace.models.card import depth_source
+from boxplace.preparing.depth import nearness
 from boxplace.preparing.masks import PictureMasks
 from boxplace.preparing.scene_cache import ScenePart, SceneStep, cached_rows, read_rows
 

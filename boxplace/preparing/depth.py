@@ -1,17 +1,12 @@
 """What the conditioning `depth` reads: the source's true depth where it has that, or else a depth model's."""
 
-import os
-
 import numpy as np
 
 from boxplace.arrays import Pixels
 from boxplace.conditioning.hints import as_nearness
 from boxplace.datasets.frames import Picture
 from boxplace.geometry.windows import Window
-
-
-def depth_source() -> str:
-    return os.environ.get("BOXPLACE_DEPTH") or "depth-anything/Depth-Anything-V2-Small-hf"
+from boxplace.models.card import depth_source
 
 
 def nearness(picture: Picture, square: Window) -> Pixels:

@@ -122,5 +122,5 @@ class LazyArray:
 
 def _checksum(values: Floats) -> str:
     is_text = values.dtype.kind in "OT"  # With numpy 2, Zarr reads text as a type of its own.
-    content = json.dumps(values.tolist()).encode() if is_text else values.tobytes()
+    content = json.dumps(values.tolist()).encode() if is_text else np.ascontiguousarray(values).data
     return hashlib.sha256(content).hexdigest()

@@ -1,22 +1,16 @@
-"""The store: a Zarr v3 group in which a shard is either whole or absent.
+"""The store of an `augment` run: a Zarr v3 group in which the plan and each shard are either whole or absent."""
 
-A worker writes its arrays under `attempts/<id>`, then creates the manifest `shards/<variant>/<scene>` only if there
-is none. Readers follow manifests, so a worker that comes back late does no harm. The plan is written the same way.
-"""
-
-import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from boxplace.arrays import Floats
-from boxplace.destinations import refuse_occupied
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest
-from boxplace.locations import Location, located, reaching
+from boxplace.locations import Location, located
+from boxplace.store.bundles import Bundles, Manifest, found, read_root
 from boxplace.store.nodes import DamagedError, LazyArray, Nodes
 from boxplace.store.shard import SHARD_ARRAYS, SHARD_TABLES, ShardData, ShardSummary
 from boxplace.store.tables import column_names, from_arrays, to_arrays
@@ -40,9 +34,7 @@ class Provenance(BaseModel):
         return self.settings | self.model_dump(exclude={"dataroot", "settings", "checker"})
 
 
-class _Manifest(BaseModel):
-    attempt: str
-    checksums: dict[str, str]
+class _Manifest(Manifest):
     summary: ShardSummary = ShardSummary()
 
 
@@ -50,30 +42,17 @@ class Store:
     def __init__(self, path: str | Location) -> None:
         self.path = located(path)
         self._nodes = Nodes(self.path)
-        try:
-            self.provenance = Provenance.model_validate((self._nodes.attributes("") or {})["boxplace"])
-        except ValidationError as error:
-            where = "".join(map(str, error.errors()[0]["loc"][:1]))
-            raise BoxplaceError(f"{path}: not a store that this release can read ({where})") from None
-        except KeyError:
-            with reaching(self.path):
-                cause = "not a boxplace store" if self.path.exists() else "no such store"
-            raise BoxplaceError(f"{path}: {cause}") from None
+        self._bundles = Bundles(self._nodes, _Manifest, "augment")
+        self.provenance = read_root(self._nodes, "boxplace", Provenance, "boxplace store")
 
     @classmethod
     def open_for(cls, path: Location, provenance: Provenance, plan: pd.DataFrame) -> Store:
         """Creates the store, or opens it to resume if the same run made it."""
         nodes, root = Nodes(path), {"boxplace": provenance.model_dump(mode="json")}
-        try:
-            refuse_occupied(path, "store")
-        except BoxplaceError:
-            if nodes.attributes("") is None:
-                raise
-        else:
-            nodes.put_group("", root)
+        found(nodes, root)
         store = cls(path)
         old, new = store.provenance.identity(), provenance.identity()
-        if name := next((name for name in new if old.get(name) != new[name]), None):
+        if name := next((name for name in new | old if old.get(name) != new.get(name)), None):
             raise BoxplaceError(f"{path}: {_difference(name, old.get(name), provenance)}")
         if store.provenance.dataroot != provenance.dataroot:  # The same data has moved.
             nodes.put_group("", root, replace=True)
@@ -82,7 +61,7 @@ class Store:
             nodes.delete(_PLAN)
             for name in ("attempts", "shards", *(f"shards/{variant}" for variant in store.variants)):
                 nodes.put_group(name, {})
-            store._publish(_PLAN, to_arrays("plan", plan), column_names("plan"), ShardSummary())
+            store._bundles.publish(_PLAN, to_arrays("plan", plan), column_names("plan"))
         return store
 
     @property
@@ -93,8 +72,7 @@ class Store:
         return self._table(self._manifest(None), "plan")
 
     def has(self, key: str) -> bool:
-        with reaching(self.path):
-            return (self.path / _node(key) / "zarr.json").exists()
+        return self._bundles.has(_node(key))
 
     def commit(self, key: str, data: ShardData) -> None:
         arrays = {name: getattr(data, name) for name in SHARD_ARRAYS}
@@ -104,7 +82,7 @@ class Store:
             columns |= column_names(table)
         if Store(self.path).provenance.identity() != self.provenance.identity():
             raise BoxplaceError(f"{self.path}: has been replaced by another run's store")
-        self._publish(_node(key), arrays, columns, data.summary)
+        self._bundles.publish(_node(key), arrays, columns, summary=data.summary)
 
     def summary(self, key: str) -> ShardSummary:
         return self._manifest(key).summary
@@ -116,7 +94,9 @@ class Store:
         """Lazily, the large arrays are read piece by piece as they are used."""
         manifest = self._manifest(key)
         arrays: dict[str, Any] = {
-            name: LazyArray(self._nodes, f"{manifest.attempt}/{name}") if lazily else self._array(manifest, name)
+            name: LazyArray(self._nodes, f"{manifest.attempt}/{name}")
+            if lazily
+            else self._bundles.array(manifest, name)
             for name in SHARD_ARRAYS
         }
         tables = {table: self._table(manifest, table) for table in SHARD_TABLES}
@@ -124,22 +104,13 @@ class Store:
 
     def damage(self, key: str | None) -> str | None:
         """Reads all of a shard, or of the plan, and says what is wrong with it."""
-        try:
-            manifest = self._manifest(key)
-            for name in manifest.checksums:
-                self._array(manifest, name)
-        except DamagedError as error:
-            return str(error)
-        return None
+        return self._bundles.damage(_node(key))
 
     def discard(self, key: str) -> None:
         self._nodes.delete(_node(key))
 
     def prune(self) -> None:
-        """Deletes what killed workers left. Every shard must be there: then no attempt can still win."""
-        attempts = {f"attempts/{name}" for name in self._nodes.children("attempts")}
-        for attempt in attempts - {self._manifest(key).attempt for key in (None, *self.provenance.shards)}:
-            self._nodes.delete(attempt)
+        self._bundles.prune(map(_node, (None, *self.provenance.shards)))
 
     def record_verdict(self, failures: list[str]) -> None:
         self._nodes.put_group("gate", {"content": self.content_digest(), "failures": failures}, replace=True)
@@ -155,37 +126,12 @@ class Store:
     def content_digest(self) -> str:
         return digest([self._manifest(key).checksums for key in self.provenance.shards])
 
-    def _publish(
-        self, node: str, arrays: dict[str, Floats], columns: dict[str, list[str]], summary: ShardSummary
-    ) -> None:
-        attempt = f"attempts/{uuid.uuid4().hex}"
-        try:
-            checksums = {n: self._nodes.write(f"{attempt}/{n}", values, columns[n]) for n, values in arrays.items()}
-        except BoxplaceError:
-            with suppress(BoxplaceError):
-                self._nodes.delete(attempt)  # The disk may be full.
-            raise
-        manifest = _Manifest(attempt=attempt, checksums=checksums, summary=summary)
-        self._nodes.put_group(node, manifest.model_dump(mode="json"))
-        if (winner := self._nodes.attributes(node)) is None:
-            raise BoxplaceError(f"{self.path / node}: cannot be written; is a file in its place?")
-        if winner.get("attempt") != attempt:
-            self._nodes.delete(attempt)
-
     def _manifest(self, key: str | None) -> _Manifest:
         """With no key, the plan's."""
-        if (attributes := self._nodes.attributes(node := _node(key))) is None:
-            raise DamagedError(f"{self.path}: unfinished ({node} is missing); run the same augment again")
-        try:
-            return _Manifest.model_validate(attributes)
-        except ValidationError:
-            raise DamagedError(f"{self.path / node}: damaged (it is no manifest)") from None
+        return self._bundles.manifest(_node(key))
 
     def _table(self, manifest: _Manifest, table: str) -> pd.DataFrame:
-        return from_arrays(table, {name: self._array(manifest, name) for name in column_names(table)})
-
-    def _array(self, manifest: _Manifest, name: str) -> Floats:
-        return self._nodes.read(f"{manifest.attempt}/{name}", manifest.checksums.get(name, ""))
+        return from_arrays(table, {name: self._bundles.array(manifest, name) for name in column_names(table)})
 
 
 def _node(key: str | None) -> str:

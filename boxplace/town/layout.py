@@ -1,5 +1,6 @@
 """The town's fixed parts: a grid of four-lane roads, with buildings or a car park in each block."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
@@ -8,6 +9,7 @@ import numpy as np
 import shapely
 
 from boxplace.arrays import Floats, Mask
+from boxplace.datasets.catalogue import SceneEntry
 from boxplace.meshes.mesh import Material, Mesh
 
 LOCATION = "boxplace-town"
@@ -18,6 +20,10 @@ HALF_ROAD_M = 7.0
 PAVEMENT_M = 3.0
 # Right of the centre line. Traffic keeps right.
 LANE_OFFSETS_M = (1.75, 5.25)
+
+
+def are_town(scenes: Iterable[SceneEntry]) -> bool:
+    return all(scene.location == LOCATION for scene in scenes)
 
 
 def from_centre_line_m(world_m: Floats) -> Floats:

@@ -16,7 +16,7 @@ from boxplace.town.sensors import LIDAR_RANGE_M, lidar_beams
 from boxplace.town.traffic import Vehicle
 
 _HORIZON, _ZENITH = np.array([[0.82, 0.87, 0.93], [0.36, 0.56, 0.88]], np.float32)
-_SHADE = 0.6
+SHADE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,18 @@ def daylight(mesh: Mesh, towards_sun: Floats) -> Floats:
     return np.asarray(np.where(np.isin(mesh.materials, LAMPS), 1.0, light))
 
 
+def face_colours(mesh: Mesh, own_colours: Floats, towards_sun: Floats) -> Floats:
+    """Paint and walls take their own colour."""
+    painted = np.isin(mesh.materials, [Material.PAINT, Material.WALL])[:, None]
+    colours = np.where(painted, own_colours, COLOURS[mesh.materials]) * daylight(mesh, towards_sun)[:, None]
+    return np.asarray(colours, np.float32)
+
+
+def hazed(colours: Floats, rays: Floats, depth_m: Floats) -> Floats:
+    sky = _HORIZON + np.clip(2.5 * rays[:, 2:], 0, 1) * (_ZENITH - _HORIZON)
+    return np.asarray(colours + (1 - np.exp(-depth_m / 500))[:, None] * (sky - colours))
+
+
 class Stage:
     def __init__(self, layout: Layout, weather: Weather, vehicles: list[Vehicle], time_s: float) -> None:
         self.layout, self.weather = layout, weather
@@ -50,9 +62,7 @@ class Stage:
         self.numbers = np.where(owner == len(vehicles), 0, owner + 1)  # Vehicles from 1, then structures; ground 0.
         self.velocities_m_s = np.array([vehicle.drive.velocity_m_s for vehicle in vehicles])
         own_colours = np.vstack([*(vehicle.colour for vehicle in vehicles), weather.wall_colours])[owner]
-        painted = np.isin(self.mesh.materials, [Material.PAINT, Material.WALL])[:, None]
-        light = daylight(self.mesh, weather.towards_sun)[:, None]
-        self.face_colours = (np.where(painted, own_colours, COLOURS[self.mesh.materials]) * light).astype(np.float32)
+        self.face_colours = face_colours(self.mesh, own_colours, weather.towards_sun)
 
     def photograph(self, camera: Camera) -> tuple[Pixels, Ints, Floats]:
         """The picture, and at each pixel the number of what is seen there and its depth in metres."""
@@ -65,10 +75,8 @@ class Stage:
         for material, shade in ((Material.GROUND, self._shade_ground), (Material.WALL, self._shade_walls)):
             hit = np.flatnonzero(materials == material)
             colours[hit] = shade(position_m + rays[hit] * depth_m[hit, None], colours[hit])
-        sky = _HORIZON + np.clip(2.5 * rays[:, 2:], 0, 1) * (_ZENITH - _HORIZON)
-        colours += (1 - np.exp(-depth_m / 500))[:, None] * (sky - colours)
         # A lens's softness, which also takes the steps out of the edges.
-        picture = cv2.GaussianBlur(colours.reshape(*shape, 3), (3, 3), 0.6)
+        picture = cv2.GaussianBlur(hazed(colours, rays, depth_m).reshape(*shape, 3), (3, 3), 0.6)
         numbers = np.where(faces >= 0, self.numbers[faces], 0).reshape(shape)
         return cv2.convertScaleAbs(picture, alpha=255), numbers, depth_m.reshape(shape)
 
@@ -105,7 +113,7 @@ class Stage:
         kinds = np.select([marked, self.layout.drivable(x_m, y_m), across_m < HALF_ROAD_M + PAVEMENT_M], [0, 1, 2], 3)
         palette = np.array([[0.85] * 3, [self.weather.asphalt] * 3, [0.66, 0.64, 0.6], [0.36, 0.5, 0.28]], np.float32)
         blockers, _ = self.caster.cast(points_m + np.array([0, 0, 0.02]), self.weather.towards_sun)
-        return np.asarray(palette[kinds] * np.where(blockers >= 0, _SHADE, 1)[:, None])
+        return np.asarray(palette[kinds] * np.where(blockers >= 0, SHADE, 1)[:, None])
 
     def _shade_walls(self, points_m: Floats, colours: Floats) -> Floats:
         window = ((points_m[:, 0] + points_m[:, 1]) % 3 < 1.5) & (points_m[:, 2] % 3.2 > 1.6)

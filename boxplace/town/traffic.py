@@ -72,8 +72,7 @@ def make_traffic(layout: Layout, ego: Drive, times_s: Floats, rng: np.random.Gen
 
 
 def _draw_vehicle(ego: Drive, times_s: Floats, rng: np.random.Generator) -> Vehicle:
-    vehicle_class = str(rng.choice(list(CLASS_SHARES), p=list(CLASS_SHARES.values())))
-    shape = shapes()[vehicle_class][rng.integers(len(shapes()[vehicle_class]))]
+    vehicle_class, shape = draw_shape(rng)
     near = ego.pose(rng.choice(times_s))
     if rng.random() < 0.25:
         lane = rng.choice([-1, 1]) * rng.choice(LANE_OFFSETS_M)
@@ -83,6 +82,16 @@ def _draw_vehicle(ego: Drive, times_s: Floats, rng: np.random.Generator) -> Vehi
     else:
         spot_m = rng.uniform(8, 42) * np.exp(1j * rng.uniform(0, math.tau))
         drive = Drive(near @ Pose.from_yaw(rng.uniform(0, math.tau), [spot_m.real, spot_m.imag, 0]), 0)
+    return finished(vehicle_class, shape, drive, rng)
+
+
+def draw_shape(rng: np.random.Generator) -> tuple[str, Mesh]:
+    vehicle_class = str(rng.choice(list(CLASS_SHARES), p=list(CLASS_SHARES.values())))
+    return vehicle_class, shapes()[vehicle_class][rng.integers(len(shapes()[vehicle_class]))]
+
+
+def finished(vehicle_class: str, shape: Mesh, drive: Drive, rng: np.random.Generator) -> Vehicle:
+    """With a paint and a size of its own."""
     saturation = 0.0 if rng.random() < 0.15 else rng.uniform(0.45, 0.9)
     colour = np.array(colorsys.hsv_to_rgb(rng.random(), saturation, rng.uniform(0.5, 0.95)))
     return Vehicle(vehicle_class, shape, shape.size_m * rng.uniform(0.93, 1.07, 3), colour, drive)

@@ -1,6 +1,7 @@
 """The folder that training writes. For a model at a URL it is a working copy, sent there at each checkpoint."""
 
-from collections.abc import Iterator
+import posixpath
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,10 +13,12 @@ from boxplace.models.card import CHECKPOINT_FILE
 from boxplace.models.remote import download, listing, upload
 
 
-def check_model_destination(model: Location, dataroot: Path) -> None:
-    refuse_inside(model, dataroot)
+def check_model_destination(model: Location, source: Location, stages: Sequence[str] = ("",)) -> None:
+    """`stages` are the subfolders that may hold a checkpoint."""
+    if isinstance(source, Path):
+        refuse_inside(model, source)
     with reaching(model):
-        resumes = (model / CHECKPOINT_FILE).exists()
+        resumes = any((model / posixpath.join(stage, CHECKPOINT_FILE)).exists() for stage in stages)
     if not resumes:
         refuse_occupied(model, "model")
 

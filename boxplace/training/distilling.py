@@ -28,7 +28,7 @@ from boxplace.models.sampler import Solver, denoise
 from boxplace.settings import TrainSettings
 from boxplace.training.data import training_example
 from boxplace.training.destination import working_folder
-from boxplace.training.loop import Trainer
+from boxplace.training.inpainting import Trainer
 
 SIDE_SHARES = (4 / 8, 5 / 8, 6 / 8, 1)
 # The teacher is far slower than its student, so each of its batches is used several times, some steps apart.

@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable
 from datetime import timedelta
 from multiprocessing import get_context
 from multiprocessing.queues import SimpleQueue
@@ -16,35 +16,25 @@ import torch
 from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 
 from boxplace.arrays import Pixels
-from boxplace.datasets.catalogue import SceneEntry
 from boxplace.errors import BoxplaceError, explained
-from boxplace.models.card import ModelCard, read_card
 from boxplace.progress import log
-from boxplace.settings import TrainSettings
-from boxplace.training.destination import working_folder
-from boxplace.training.loop import Tracker, Trainer, check_settings
+from boxplace.settings import LoopSettings
+from boxplace.training.loop import Loop, Tracker
 
 _POLL_S = 0.2
 _PATIENCE = timedelta(hours=1)  # The others wait while the first writes a checkpoint.
 
 
-def train(
-    settings: TrainSettings,
-    crop_files: Sequence[Path],
-    scenes: Sequence[SceneEntry],
-    tracker: Tracker,
-    stage: type[Trainer] = Trainer,
-) -> ModelCard:
-    check_settings(settings)
+def run_stage(stage: Callable[[], Loop[Any]], settings: LoopSettings, tracker: Tracker) -> None:
     if settings.gpus == 1:
-        card = stage(settings, crop_files, scenes).run(tracker)
+        stage().run(tracker)
         gc.collect()  # accelerate's wrapper keeps the model in a cycle, and the next stage needs its memory.
         torch.cuda.empty_cache()
-        return card
+        return
     queue = get_context("spawn").SimpleQueue()
     receivers: dict[str, Any] = {"metrics": tracker.metrics, "picture": tracker.picture, "log": log.info}
     with tempfile.TemporaryDirectory() as folder:
-        arguments = Path(folder, "meeting"), queue, stage, settings, crop_files, scenes
+        arguments = Path(folder, "meeting"), queue, stage, settings
         group = start_processes(_work, arguments, settings.gpus, join=False)
         try:
             while not (group.join(_POLL_S) and queue.empty()):
@@ -58,7 +48,6 @@ def train(
         finally:
             for process in group.processes:
                 process.kill()
-    return read_card(working_folder(settings.model) / stage.subfolder)
 
 
 class _Relay(logging.Handler):
@@ -79,13 +68,7 @@ class _Relay(logging.Handler):
 
 
 def _work(
-    rank: int,
-    meeting: Path,
-    queue: SimpleQueue[Any],
-    stage: type[Trainer],
-    settings: TrainSettings,
-    crop_files: Sequence[Path],
-    scenes: Sequence[SceneEntry],
+    rank: int, meeting: Path, queue: SimpleQueue[Any], stage: Callable[[], Loop[Any]], settings: LoopSettings
 ) -> None:
     relay = _Relay(queue, is_first=rank == 0)
     log.handlers, log.propagate = [relay], False
@@ -104,7 +87,7 @@ def _work(
     )
     try:
         with explained():
-            stage(settings, crop_files, scenes).run(relay)
+            stage().run(relay)
     except BoxplaceError as error:
         queue.put(("error", str(error)))
     torch.distributed.destroy_process_group()

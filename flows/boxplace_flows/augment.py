@@ -18,7 +18,7 @@ from boxplace.edits.types import Shard
 from boxplace.errors import BoxplaceError
 from boxplace.export.exporting import check_destination, export_variants
 from boxplace.imports import quick_imports
-from boxplace.models.card import CARD_FILE, read_card
+from boxplace.models.card import CARD_FILE, read_card, read_layer_card
 from boxplace.preparing.scene_cache import read_rows
 from boxplace.progress import Progress, clock, log
 from boxplace.report.examples import examples, sheet
@@ -28,7 +28,7 @@ from boxplace.store.shard import lidar_ms_per_sweep
 from boxplace.store.store import Store
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_output
-from boxplace_flows.prepare import prepare_on, require_source
+from boxplace_flows.prepare import prepare_on, require_meshes, require_source
 from boxplace_tasks.cluster import Later, Workers
 from boxplace_tasks.steps import augment_shard, rehearse_shard
 from boxplace_tasks.tracking import Run, tracked
@@ -47,8 +47,10 @@ def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
         if isinstance(settings.model, Path):
             read_card(settings.model)
             workers.require(settings.model / CARD_FILE, "the model")
-        if settings.meshes and settings.meshes.is_dir():
-            workers.require(settings.meshes, "the meshes")
+        if isinstance(settings.layer_model, Path):
+            read_layer_card(settings.layer_model)
+            workers.require(settings.layer_model / CARD_FILE, "the layer model")
+        require_meshes(workers, settings.meshes)
         job, shards = plan_job(settings, partial(prepare_on, workers))
         # Or each worker would read a whole map.
         job.dataset.cut_roads(job.dataset.catalogue.scenes[shard.scene_number] for shard in shards)

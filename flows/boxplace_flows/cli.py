@@ -11,6 +11,7 @@ import typer
 
 from boxplace.destinations import new_picture
 from boxplace.errors import BoxplaceError, explained
+from boxplace.layer_settings import LayeredSettings, SplitSettings, SplittingSettings, TrainLayersSettings
 from boxplace.progress import log, show_progress
 from boxplace.settings import MAX_EDITS, AugmentSettings, PrepareSettings, TrainSettings, make_settings
 from boxplace.suites.settings import SuiteSettings
@@ -153,6 +154,30 @@ def bank(dataroot: DatarootPath, picture: PicturePath, **values: Any) -> None:
 
 
 add_flags(bank, "version", "split", "bank_scenes")
+
+
+@app.command()
+def layers(
+    picture: Annotated[Path, typer.Argument(help="The picture to split.")],
+    out: Annotated[Path, typer.Argument(help="A new folder for the layers.")],
+    **values: Any,
+) -> None:
+    """Split a picture into its background and whole objects, from back to front."""
+    from boxplace.splitting.pictures import split_picture
+    from boxplace_flows.defaults import with_registry_model
+
+    stack = split_picture(picture, out, **with_registry_model(given(values)))
+    if stack.is_crowded:
+        log.warning(f"{picture}: shows more objects than the model has layers; the farthest stay in the background.")
+    log.info(f"{out}: the background and {len(stack.classes)} objects. See {out / 'stack.png'}")
+
+
+add_flags(layers, *SplittingSettings.model_fields, of=SplittingSettings)
+flow_command(app, "split", "layers.split_layers", SplitSettings, "Split a dataset's vehicles into layers.")
+flow_command(
+    app, "layered-scenes", "layers.make_layered_scenes", LayeredSettings, "Make scenes whose layers are known."
+)
+flow_command(app, "train-layers", "train.train_layer_model", TrainLayersSettings, "Train a layer model on them.")
 
 
 @app.command()

@@ -13,6 +13,7 @@ from boxplace.benchmarking.settings import (
     UsefulnessSettings,
 )
 from boxplace.files import home
+from boxplace.layer_settings import SplittingSettings
 from boxplace.progress import log
 from boxplace.settings import AugmentSettings, make_settings
 from boxplace_flows.commands import DatarootPath, StorePath, add_flags, flow_command, given
@@ -102,6 +103,39 @@ def verification(dataroot: DatarootPath, **values: Any) -> None:
 
 
 add_flags(verification, "version", "split", "edits", "seed", "generator", "model", "headings", "max_per_frame")
+
+
+@benchmark.command()
+def layers(
+    scenes: Annotated[int, typer.Option(min=2, max=100_000, help="How many unseen town scenes to split.")] = 200,
+    **values: Any,
+) -> None:
+    """How well a layer model splits the town, and what each of its parts adds."""
+    from boxplace.benchmarking.layers.splits import measure_splits
+
+    log.info(measure_splits(_layer_model(values), scenes))
+
+
+@benchmark.command()
+def layer_uses(
+    scenes: Annotated[int, typer.Option(min=1, max=1000, help="How many drives through the town to record.")] = 8,
+    **values: Any,
+) -> None:
+    """What a layer model does for remove and for the bank, against the town's true pictures."""
+    from boxplace.benchmarking.layers.uses import measure_uses
+
+    log.info(measure_uses(_layer_model(values), scenes))
+
+
+def _layer_model(values: dict[str, Any]) -> Path:
+    from boxplace.splitting.models import layer_model_folder
+    from boxplace_flows.defaults import with_registry_model
+
+    return layer_model_folder(make_settings(SplittingSettings, with_registry_model(given(values))).model)
+
+
+add_flags(layers, "model", of=SplittingSettings)
+add_flags(layer_uses, "model", of=SplittingSettings)
 
 
 @benchmark.command()

@@ -25,13 +25,13 @@ def with_dataset(values: dict[str, Any], config: Path | None, **configured: str)
 
 
 def with_registry_model(values: dict[str, Any], config: Path | None = None) -> dict[str, Any]:
-    """A `model` that is a registry URI becomes a folder."""
-    model = str(with_config(values, config).get("model"))
-    if not model.startswith(f"{REGISTRY_SCHEME}/"):
-        return values
-    from boxplace_tasks.registry import fetch  # MLflow is slow to import.
+    """A model that is a registry URI becomes a folder."""
+    for name in ("model", "layer_model"):
+        if (model := str(with_config(values, config).get(name))).startswith(f"{REGISTRY_SCHEME}/"):
+            from boxplace_tasks.registry import fetch  # MLflow is slow to import.
 
-    return values | {"model": fetch(model)}
+            values = values | {name: fetch(model)}
+    return values
 
 
 def _with_dataroot(values: dict[str, Any], config: Path | None, configured: dict[str, str]) -> dict[str, Any]:

@@ -25,3 +25,12 @@ deployments:
   - name: default
     entrypoint: boxplace_flows.suite.build_robustness_suite
     work_pool: *pool
+  - name: default
+    entrypoint: boxplace_flows.layers.make_layered_scenes
+    work_pool: *pool
+  - name: default
+    entrypoint: boxplace_flows.train.train_layer_model
+    work_pool: *pool
+  - name: default
+    entrypoint: boxplace_flows.layers.split_layers
+    work_pool: *pool

@@ -71,6 +71,12 @@ def call_name(scene: SceneEntry) -> str:
     return f"{scene.name} ({scene.number})"
 
 
+def require_meshes(workers: Workers, folder: Path | None) -> None:
+    """One that this machine lacks too is a typing error, which the generator names."""
+    if folder and folder.is_dir():
+        workers.require(folder, "the meshes")
+
+
 def require_source(workers: Workers, dataset: Dataset, scenes: Sequence[SceneEntry]) -> None:
     """A picture, since a folder may be a mount point with nothing mounted."""
     pictures = (picture.path for scene in scenes for frame in dataset.frames(scene) for picture in frame.pictures)

@@ -17,7 +17,7 @@ from boxplace.suites.settings import SuiteSettings
 from boxplace_flows.augment import fill_store
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_output
-from boxplace_flows.prepare import call_name, prepare_on
+from boxplace_flows.prepare import call_name, prepare_on, require_meshes
 from boxplace_tasks.cluster import Workers
 from boxplace_tasks.steps import scout_scene
 from boxplace_tasks.tracking import Run, tracked
@@ -30,8 +30,7 @@ def build_robustness_suite(values: dict[str, Any], config: Path | None) -> str:
     """Builds a control and one dataroot for each level of a factor, to test a detector on."""
     settings = make_settings(SuiteSettings, with_output(with_dataset(values, config), config, "dir"), config)
     with Workers(settings) as workers:
-        if settings.meshes:
-            workers.require(settings.meshes, "the meshes")
+        require_meshes(workers, settings.meshes)
         build = start_suite(settings, partial(prepare_on, workers))
         build.job.dataset.cut_roads(build.job.dataset.catalogue.scenes[s.scene_number] for s in build.searches)
         with tracked("suite", settings) as run:

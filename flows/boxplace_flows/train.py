@@ -1,4 +1,4 @@
-"""The flow `train-model`."""
+"""The flows `train-model` and `train-layer-model`."""
 
 from functools import partial
 from pathlib import Path
@@ -8,13 +8,14 @@ from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
 from boxplace.errors import BoxplaceError, OutageError
+from boxplace.layer_settings import TrainLayersSettings
 from boxplace.models.card import FAST_FOLDER
 from boxplace.progress import log
 from boxplace.settings import TrainSettings, make_settings
 from boxplace.training.destination import publish, training_at, working_folder
 from boxplace.training.distilling import Distiller, distil_steps
-from boxplace.training.loop import check_settings
-from boxplace.training.processes import train
+from boxplace.training.inpainting import check_settings, train
+from boxplace.training.layer_stages import check_layer_settings, train_layers
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_output
 from boxplace_flows.prepare import cut_crops, prepare_on
@@ -37,10 +38,25 @@ def train_model(values: dict[str, Any], config: Path | None) -> str:
         _distil(settings, dataset, crop_files, scenes, run)
         uri = register(run, folder)
     log.info(f"Trained {card.trained_steps:,} steps on {', '.join(card.classes)}. The model is in {settings.model}")
-    log.info(
-        f"MLflow's registry has it as {uri}" if uri else "The same command again will put it in MLflow's registry."
-    )
+    log.info(_registered(uri))
     return str(settings.model)
+
+
+@settings_flow("train-layer-model", TrainLayersSettings)
+def train_layer_model(values: dict[str, Any], config: Path | None) -> str:
+    """Trains a model that splits pictures into layers, on layered scenes."""
+    settings = make_settings(TrainLayersSettings, with_output(values, config, "model"), config)
+    check_layer_settings(settings)
+    with training_at(settings.model) as folder, tracked("train-layers", settings) as run:
+        train_layers(settings, run)
+        uri = register(run, folder)
+    log.info(f"The layer model is in {settings.model}")
+    log.info(_registered(uri))
+    return str(settings.model)
+
+
+def _registered(uri: str | None) -> str:
+    return f"MLflow's registry has it as {uri}" if uri else "The same command again will put it in MLflow's registry."
 
 
 def _distil(

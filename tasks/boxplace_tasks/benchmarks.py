@@ -8,7 +8,7 @@ from boxplace.benchmarking.placement import Work
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.progress import Progress
 from boxplace.settings import TrainSettings
-from boxplace.training.processes import train
+from boxplace.training.inpainting import train
 from boxplace_tasks.cluster import Workers, reporter, step
 from boxplace_tasks.tracking import tracked
 

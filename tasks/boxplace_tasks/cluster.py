@@ -20,7 +20,7 @@ from boxplace.errors import OutageError
 from boxplace.files import cache
 from boxplace.locations import Location, absolute
 from boxplace.progress import Progress
-from boxplace.settings import PrepareSettings
+from boxplace.settings import WorkerSettings
 from boxplace_tasks import tls_preload  # noqa: F401 (for a scheduler at tls://)
 from boxplace_tasks.crew import Crew, LostWorkerError
 from boxplace_tasks.dispatch import Dispatch
@@ -70,7 +70,7 @@ class _Call:
 class Workers(ExitStack):
     """Starts or joins its cluster when there is first work to do."""
 
-    def __init__(self, settings: PrepareSettings) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         super().__init__()
         self._settings = settings
         self._crew: Crew | None = None

@@ -4,6 +4,7 @@ from boxplace.augmenting import rehearsal, shard
 from boxplace.augmenting.job import Job
 from boxplace.datasets.index import Dataset
 from boxplace.edits.types import Shard
+from boxplace.layering import datasets, making
 from boxplace.preparing.scene_cache import ScenePart, SceneStep
 from boxplace.suites.scouting import Search, scout
 from boxplace_tasks.cluster import reporter, step
@@ -22,6 +23,16 @@ def augment_shard(job: Job, part: Shard, digest: str, topic: str) -> None:
 @step
 def rehearse_shard(job: Job, part: Shard, trial: bool, topic: str) -> rehearsal.Rehearsal:
     return rehearsal.rehearse_shard(job, part, trial, reporter(topic))
+
+
+@step
+def make_layered_shard(job: making.Layering, number: int, topic: str) -> None:
+    making.make_shard(job, number, reporter(topic))
+
+
+@step
+def split_scene(job: datasets.Splitting, number: int, topic: str) -> list[str]:
+    return datasets.split_scene(job, number, reporter(topic))
 
 
 @step

@@ -8,7 +8,7 @@ from boxplace.errors import BoxplaceError
 from boxplace.models.card import TOWN_MODEL
 from boxplace.preparing.crops import Crops, crops_for
 from boxplace.settings import AugmentSettings, TrainSettings
-from boxplace.training.processes import train
+from boxplace.training.inpainting import train
 
 
 @pytest.fixture

@@ -36,7 +36,8 @@ def test_a_student_that_fails_its_check_is_not_the_default(distiller, town, note
     blind = distiller("model", 1)
     for weight in blind.model.controlnet.controlnet_cond_embedding.parameters():
         weight.data.zero_()
-    student = blind.run(notebook)
+    blind.run(notebook)
+    student = blind.model.card
     assert painting_folder(folder, None) == folder and painting_folder(folder, True) == folder / "fast"
     only_full = student.fast.model_copy(update={"sides_px": (96,)})
     write_card(student.model_copy(update={"fast": only_full}), folder / "fast")

@@ -18,8 +18,7 @@ from boxplace.preparing.crops import Crops, prepare_crops
 from boxplace.settings import TrainSettings
 from boxplace.training.data import training_example
 from boxplace.training.distilling import Distiller
-from boxplace.training.loop import Trainer
-from boxplace.training.processes import train
+from boxplace.training.inpainting import Trainer, train
 
 
 @pytest.fixture(scope="module")

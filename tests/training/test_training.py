@@ -8,13 +8,14 @@ import torch
 
 from boxplace.conditioning.example import Example
 from boxplace.errors import BoxplaceError
-from boxplace.models.card import TOWN_MODEL, model_digest
+from boxplace.models.card import TOWN_MODEL, model_digest, read_card
 from boxplace.models.folder import load_model
 from boxplace.models.inpainter import collate
 from boxplace.models.sampler import Solver, denoise, sample
 from boxplace.preparing.crops import crops_for
 from boxplace.settings import Conditioning, TrainSettings
 from boxplace.training import loop
+from boxplace.training.inpainting import Trainer
 
 
 @pytest.fixture
@@ -23,14 +24,15 @@ def trainer(town):
 
     def make(folder, **values):
         settings = TrainSettings(dataroot=town.dataroot, model=folder, batch=4, **{"previews": 1} | values)
-        return loop.Trainer(settings, [crops_for(settings.conditioning)(town, scenes[0]).path], scenes)
+        return Trainer(settings, [crops_for(settings.conditioning)(town, scenes[0]).path], scenes)
 
     return make
 
 
 def test_the_loss_falls_and_samples_are_logged(trainer, notebook, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "LOG_STEPS", 10)
-    card = trainer(tmp_path / "model", steps=40).run(notebook)
+    trainer(tmp_path / "model", steps=40).run(notebook)
+    card = read_card(tmp_path / "model")
     assert notebook.losses[-1] < notebook.losses[0] / 2
     assert notebook.pictures == ["samples/step-000040.png"] and card.scenes == ("town-7-0000",)
 

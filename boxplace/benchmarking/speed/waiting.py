@@ -9,7 +9,7 @@ from boxplace.datasets.opening import open_dataset
 from boxplace.preparing.crops import prepare_crops
 from boxplace.preparing.scene_cache import Prepare
 from boxplace.settings import TrainSettings
-from boxplace.training.processes import train
+from boxplace.training.inpainting import train
 
 MAX_WAIT_SHARE = 0.1
 _MAX_SCENES = 4

@@ -1,0 +1,1 @@
+"""`boxplace benchmark layers`."""

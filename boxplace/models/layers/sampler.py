@@ -1,0 +1,104 @@
+"""Draws the layers of one picture, for several seeds at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from boxplace.models.device import fast_precision
+from boxplace.models.layers.model import Guide, LayerModel
+from boxplace.models.layers.ordering import best_order, composite, is_empty
+
+MOVE_EVERY = 5
+_ABSENT = -12.0  # The logit of an erased layer's sketch.
+
+
+class Draws(NamedTuple):
+    layers: Tensor  # seeds x layers x RGB x rows x columns
+    logits: Tensor  # seeds x objects x rows x columns: above 0 is the object.
+
+
+@dataclass(frozen=True)
+class LayerSampler:
+    model: LayerModel
+    is_lateral: bool = True
+    composite_weight: float = 0.15
+    outline_weight: float = 30
+    prior_weight: float = 0.02
+    moves: bool = True  # Permute, erase and sort.
+
+    @torch.no_grad()
+    def draw(self, picture: Tensor, seeds: Sequence[int]) -> Draws:
+        """For a batch of one picture. Noise is drawn on the CPU, so that neither device nor batch changes it."""
+        model, generators = self.model, [torch.Generator().manual_seed(seed) for seed in seeds]
+        with fast_precision(model.device):
+            guide = self._guide(picture, len(seeds))
+            shape = (
+                model.unet.config.out_channels,
+                *(side_px // model.codec.patch_px for side_px in picture.shape[2:]),
+            )
+            clean = torch.zeros(len(seeds), model.card.objects + 1, *shape, device=model.device)
+            for step, timestep in enumerate(torch.tensor(model.card.timesteps, device=model.device)[:, None], 1):
+                noise = torch.stack([torch.randn(clean.shape[1:], generator=one) for one in generators])
+                signal, spread = model.shares(timestep, clean)
+                clean, guide = self._denoised(
+                    signal * clean + spread * noise.to(model.device), timestep, guide, picture
+                )
+                if self.moves and (step % MOVE_EVERY == 0 or step == len(model.card.timesteps)):
+                    clean, guide = self._moved(clean, guide, picture)
+            return Draws(model.decode(clean).clamp(-1, 1), model.alpha_logits(clean, guide))
+
+    def _guide(self, picture: Tensor, count: int) -> Guide:
+        guide = self.model.guide(picture, self.model.read(picture))
+        additions = [torch.cat([part] * count) for part in guide.additions]
+        return Guide(additions, torch.cat([guide.sketches] * count), self.is_lateral)
+
+    def _denoised(self, noisy: Tensor, timestep: Tensor, guide: Guide, picture: Tensor) -> tuple[Tensor, Guide]:
+        """Both guidances move the clean estimate itself, which spares a pass back through the UNet."""
+        model = self.model
+        clean = model.clean_of(model.predict(noisy, timestep, guide), noisy, timestep)
+        if self.prior_weight:  # Two scores differ as their clean estimates do.
+            clean = clean.lerp(model.clean_of(model.predict(noisy, timestep, None), noisy, timestep), self.prior_weight)
+        if not (self.composite_weight or self.outline_weight):
+            return clean, guide
+        with torch.enable_grad():
+            free, sketches = clean.requires_grad_(), guide.sketches.detach().requires_grad_()
+            error = self.composite_error(free, guide._replace(sketches=sketches), picture)
+            colours, outlines = torch.autograd.grad(error, [free, sketches])
+        clean = clean.detach() - self.composite_weight * colours
+        return clean, guide._replace(sketches=guide.sketches - self.outline_weight * outlines)
+
+    def composite_error(self, clean: Tensor, guide: Guide, picture: Tensor) -> Tensor:
+        alphas = self.model.alpha_logits(clean, guide).sigmoid()
+        return (composite(self.model.decode(clean), alphas) - picture).square().sum()
+
+    def _order(self, layers: Tensor, masks: Tensor, picture: Tensor) -> Tensor:
+        return best_order(layers, masks, picture)
+
+    def _moved(self, clean: Tensor, guide: Guide, picture: Tensor) -> tuple[Tensor, Guide]:
+        """What the adapter tells a layer moves with it."""
+        masks, rows = self.model.alpha_logits(clean, guide) > 0, torch.arange(len(clean), device=clean.device)[:, None]
+        order = self._order(self.model.decode(clean), masks, picture)
+        empty, places = is_empty(masks[rows, order]).byte().sort(dim=1, stable=True)
+        order = order.gather(1, places)
+        sketches = guide.sketches[rows, order].masked_fill(empty.bool()[..., None, None], _ABSENT)
+        order = torch.cat([order, torch.full_like(rows, masks.shape[1])], 1)
+        clean = clean[rows, order]
+        clean[:, :-1][empty.bool()] = self.model.grey()
+        return clean, Guide([part[rows, order] for part in guide.additions], sketches, guide.is_lateral)
+
+
+def agreement(masks: Tensor) -> Tensor:
+    """For each seed: how well the others' objects match its own, and its own theirs.
+
+    The composite cannot choose, since a wrong split composites back as well as the right one. But seeds that go wrong
+    do so in different ways.
+    """
+    flat = masks.flatten(2).float()
+    areas = flat.sum(2)
+    both = torch.einsum("aip,bjp->abij", flat, flat)
+    overlaps = both / (areas[:, None, :, None] + areas[None, :, None] - both).clamp(min=1)
+    found = overlaps.amax(3).sum(2) / (areas > 0).sum(1, keepdim=True).clamp(min=1)
+    return (found + found.T).mean(1) / 2

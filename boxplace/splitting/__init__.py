@@ -1,0 +1,1 @@
+"""Splits a picture into a background and whole objects, with a layer model."""

@@ -33,7 +33,7 @@ from boxplace.settings import AugmentSettings  # noqa: E402
 from boxplace.town.writer import write_town  # noqa: E402
 
 # Or each data loader's process would import torch and diffusers again.
-multiprocessing.set_forkserver_preload(["boxplace.training.data"])
+multiprocessing.set_forkserver_preload(["boxplace.training.data", "boxplace.training.layer_data"])
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -199,3 +199,20 @@ def free_port():
             return probe.getsockname()[1]
 
     return find
+
+
+@pytest.fixture
+def tiny_depth_model(tmp_path, monkeypatch):
+    import torch
+    from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, Dinov2Config
+
+    stages = {"num_hidden_layers": 4, "out_indices": [1, 2, 3, 4], "reshape_hidden_states": False}
+    backbone = Dinov2Config(image_size=28, hidden_size=12, num_attention_heads=1, **stages)
+    sizes = {"reassemble_hidden_size": 12, "neck_hidden_sizes": [4] * 4, "fusion_hidden_size": 8, "head_hidden_size": 4}
+    torch.manual_seed(0)
+    network = DepthAnythingForDepthEstimation(
+        DepthAnythingConfig(backbone_config=backbone, initializer_range=0.3, **sizes)
+    )
+    network.head.conv3.bias.data += 1e3
+    network.save_pretrained(tmp_path / "depth")
+    monkeypatch.setenv("BOXPLACE_DEPTH", str(tmp_path / "depth"))

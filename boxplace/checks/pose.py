@@ -21,7 +21,7 @@ from boxplace.drafts import staged
 from boxplace.errors import BoxplaceError
 from boxplace.files import cache, digest
 from boxplace.preparing.scene_cache import Prepare, ScenePart, cached_rows, read_rows
-from boxplace.town.layout import LOCATION
+from boxplace.town.layout import are_town
 
 POSE_FORMAT = 2
 CHECKER_FORMAT = 1  # It changes with the training, since trained checkers are kept.
@@ -61,7 +61,7 @@ def study_poses(dataset: Dataset, scene: SceneEntry, advance: Callable[[int], No
 
 
 def is_town(dataset: Dataset) -> bool:
-    return all(scene.location == LOCATION for scene in dataset.catalogue.scenes)
+    return are_town(dataset.catalogue.scenes)
 
 
 def _fold(instance: str) -> int:

@@ -27,7 +27,7 @@ from boxplace.training.layer_data import LayerBatch, LayerBatches, layer_batch
 from boxplace.training.loop import Loop, Tracker, check_gpus
 from boxplace.training.processes import run_stage
 
-_BACKGROUND_WEIGHT = 0.3  # Most of it shows, and is copied from the picture in the end.
+_BACKGROUND_WEIGHT = 0.2  # Most of it shows, and is copied from the picture in the end.
 _COLOUR_WEIGHT = 20
 _ALONE_EVERY = 10  # One step in so many goes without the lateral blocks, so that their worth can be measured.
 

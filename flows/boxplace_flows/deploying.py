@@ -61,7 +61,7 @@ def _register(client: SyncPrefectClient, entry: dict[str, Any], workdir: Path, s
         description=flow.description,
         entrypoint=entry["entrypoint"],
         work_pool_name=POOL,
-        parameters={"scheduler": scheduler} if scheduler else {},
+        parameters={"scheduler": scheduler} if scheduler and "scheduler" in flow.parameters.properties else {},
         parameter_openapi_schema=parameter_schema(flow).model_dump_for_openapi(),
         enforce_parameter_schema=True,
         # Without this step, relative paths in parameters would land in a temporary folder.

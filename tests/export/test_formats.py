@@ -139,6 +139,7 @@ def test_nuscenes_becomes_kitti_frames_whose_labels_fit_picture_and_lidar(store,
 def test_coco_has_the_painted_masks_and_takes_them_out_of_the_real_ones(store, tmp_path):
     export(store.path, tmp_path / "out", "coco")
     coco, patches, new = COCO(tmp_path / "out" / "annotations" / "instances_train.json"), patches_by_token(store), set()
+    covered = 0
     for image in coco.imgs.values():
         labels = coco.imgToAnns[image["id"]]
         assert Image.open(tmp_path / "out" / "images" / image["file_name"]).size == (image["width"], image["height"])
@@ -148,8 +149,13 @@ def test_coco_has_the_painted_masks_and_takes_them_out_of_the_real_ones(store, t
             assert (mask[patch.window.slices()] == patch.visible).all() and list(cv2.boundingRect(mask)) == label[
                 "bbox"
             ]
+            whole = coco.annToMask(label | {"segmentation": label["amodal_segmentation"]})
+            assert (whole[patch.window.slices()] == patch.silhouette).all() and whole.sum() == label["amodal_area"]
+            covers = [other for other in labels if other is not label and (coco.annToMask(other) & whole).sum() > 50]
+            assert all(other["id"] in label["occluded_by"] and other["order"] < label["order"] for other in covers)
+            covered += len(covers)
             new.add(label["token"])
-    assert len(new) == 40 and len(coco.imgs) == 72 and len(coco.anns) > 200
+    assert len(new) == 40 and len(coco.imgs) == 72 and len(coco.anns) > 200 and covered > 3
 
 
 def test_coco_of_kitti_can_do_without_masks(kitti, tmp_path):

@@ -25,6 +25,7 @@ from boxplace.errors import BoxplaceError
 from boxplace.export.exporting import export
 from boxplace.models.card import TOWN_MODEL, model_digest
 from boxplace.settings import Settings
+from boxplace.store.stacks import StackStore
 from boxplace.store.store import Store
 from boxplace_tasks.registry import fetch, register
 from boxplace_tasks.tracking import tracked
@@ -145,6 +146,17 @@ def test_a_robustness_suite_is_built_by_its_deployment(swept, deploy, services, 
         path.name: len(devkit(path).sample_annotation) for path in (services["cwd"] / "suite" / "variants").iterdir()
     }
     assert counts["direction-with"] == counts["direction-against"] == counts["control"] + 5
+
+
+@pytest.mark.slow
+def test_layers_are_made_learnt_and_split_by_their_deployments(town, deploy, services):
+    deploy("make-layered-scenes", store="scenes", count=70, workers=2)
+    deploy("train-layer-model", store="scenes", model="layers", base_steps=2, reader_steps=2, steps=2, batch=2)
+    values = {"dataroot": town.dataroot, "scenes": '["town-7-0000", "town-7-0001"]', "seeds": 1, "workers": 2}
+    deploy("split-layers", store="split", model="models:/layers/latest", **values)
+    assert StackStore(services["cwd"] / "scenes").counts() == [64, 6]
+    split = StackStore(services["cwd"] / "split")
+    assert min(split.counts()) > 10 and split.provenance.settings["model"] == model_digest(services["cwd"] / "layers")
 
 
 def test_a_failed_suite_fails_the_run_and_nothing_is_exported(town, store, deploy, services):

@@ -100,6 +100,9 @@ def test_it_registers_the_deployments_and_leaves_a_paused_schedule_paused(wheel_
             assert list(found.pull_steps[0].values()) == [{"directory": str(tmp_path)}]
             assert [one.schedule.cron for one in found.schedules] == ["0 2 * * *"] * (flow == "nightly-benchmark")
 
+        for flow in ("make-layered-scenes", "split-layers"):
+            assert prefect.read_deployment_by_name(f"{flow}/default").parameters == {"scheduler": "tcp://dask:8786"}
+        assert prefect.read_deployment_by_name("train-layer-model/default").parameters == {}
         prefect.update_deployment_schedule(found.id, found.schedules[0].id, active=False)
         with temporary_settings({PREFECT_API_URL: api_url}):
             register(tmp_path, None)

@@ -1,7 +1,6 @@
 import shutil
 
 import numpy as np
-import torch
 
 from boxplace.conditioning.example import Example
 from boxplace.datasets.opening import open_dataset
@@ -20,25 +19,13 @@ def test_crops_are_made_once_and_their_masks_leave_out_what_is_in_front(town):
     assert len(shares) > 50 and shares.max() < 1.05 and np.median(shares) > 0.85 and shares.min() < 0.7
 
 
-def test_depth_is_the_towns_own_and_else_a_depth_models(town, town_copy, tmp_path, monkeypatch):
-    from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation, Dinov2Config
-
+def test_depth_is_the_towns_own_and_else_a_depth_models(town, town_copy, tiny_depth_model):
     scene = town.catalogue.scenes[0]
     crops = Crops([prepare_crops(town, scene, with_depth=True).path])
     tops = [(crop.nearness[crop.mask].mean(), crop.nearness[:4].mean()) for crop in map(crops.__getitem__, range(20))]
     assert np.mean([vehicle > above for vehicle, above in tops]) > 0.9
 
-    stages = {"num_hidden_layers": 4, "out_indices": [1, 2, 3, 4], "reshape_hidden_states": False}
-    backbone = Dinov2Config(image_size=28, hidden_size=12, num_attention_heads=1, **stages)
-    sizes = {"reassemble_hidden_size": 12, "neck_hidden_sizes": [4] * 4, "fusion_hidden_size": 8, "head_hidden_size": 4}
-    torch.manual_seed(0)
-    network = DepthAnythingForDepthEstimation(
-        DepthAnythingConfig(backbone_config=backbone, initializer_range=0.3, **sizes)
-    )
-    network.head.conv3.bias.data += 1e3
-    network.save_pretrained(tmp_path / "depth")
     shutil.rmtree(town_copy / "depth")
-    monkeypatch.setenv("BOXPLACE_DEPTH", str(tmp_path / "depth"))
     guessed = Crops([prepare_crops(open_dataset(town_copy), scene, with_depth=True).path])[0].nearness
     assert guessed.shape == crops[0].nearness.shape and guessed.max() == 255 and (guessed != crops[0].nearness).any()
 

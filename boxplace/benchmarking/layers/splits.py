@@ -77,7 +77,7 @@ def measure_splits(model: Path, count: int) -> str:
     progress = Progress("Splitting", (len(variants) + 1) * count + count // 2, "pictures")
 
     def trials(own: LayerSampler, truths: Sequence[Stack]) -> list[Trial]:
-        return [(trial(Splitter(own), truth), progress.advance())[0] for truth in truths]
+        return [trial(Splitter(own), truth) for truth in progress.over(truths)]
 
     tests, others = trials(sampler, scenes), trials(sampler, list(unseen_scenes("choice", count // 2)))
     parts = {name: [one.chosen for one in trials(own, scenes)] for name, own in variants.items()}

@@ -35,7 +35,7 @@ class Added(nn.Module):
         width, area_px, channels = card.adapter_width, base.codec.patch_px**2, base.unet.config.block_out_channels
         self.reader = Reader(base.codec.patch_px, card.objects, width, card.reader_blocks)
         self.shared = nn.Conv2d(width + 3 * area_px + 1, width, 1)
-        self.own = nn.Conv2d(5 * area_px + 1, width, 1)
+        self.own = nn.Conv2d(8 * area_px + 1, width, 1)
         coarser = (nn.Sequential(nn.Conv2d(width, width, 2, 2), Residual(width)) for _ in channels[1:])
         self.levels = nn.ModuleList([Residual(width), *coarser])
         self.joints = nn.ModuleList(
@@ -75,7 +75,9 @@ class LayerModel(Denoiser):
         shares = reading.sketches.sigmoid()
         rest = (1 - shares[:, :, 1:].sum(1, keepdim=True)).clamp(min=0)
         shares = torch.cat([shares, torch.cat([torch.ones_like(rest), rest], 2)], 1)
-        own = functional.pixel_unshuffle(torch.cat([shares, pictures[:, None] * shares[:, :, 1:]], 2), patch_px)
+        shown = pictures[:, None] * shares[:, :, 1:]
+        paint = shown.sum((3, 4), keepdim=True) / shares[:, :, 1:].sum((3, 4), keepdim=True).clamp(min=1)
+        own = functional.pixel_unshuffle(torch.cat([shares, shown, paint * shares[:, :, :1]], 2), patch_px)
         is_background = torch.zeros_like(own[:, :, :1])
         is_background[:, -1] = 1
         own = torch.cat([own, is_background], 2).flatten(0, 1).to(self.dtype, memory_format=torch.channels_last)

@@ -23,7 +23,7 @@ class Residual(nn.Sequential):
         )
 
     def forward(self, values: Tensor) -> Tensor:
-        change: Tensor = super().forward(values)
+        change: Tensor = super().forward(values)  # type: ignore[no-untyped-call]
         return values + change
 
 
@@ -42,8 +42,8 @@ class _Attention(nn.Module):
         query, key, value = self.ask(tokens).unflatten(2, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
         weights = (query @ key.mT * query.shape[3] ** -0.5).softmax(3)
         tokens = tokens + self.out((weights @ value).transpose(1, 2).flatten(2))
-        change: Tensor = self.mlp(tokens)
-        return tokens + change
+        result: Tensor = tokens + self.mlp(tokens)
+        return result
 
 
 class Reader(nn.Module):

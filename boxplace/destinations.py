@@ -37,12 +37,12 @@ def _is_zarr_draft(name: str) -> bool:
     return name.startswith("zarr.") and name.endswith(".partial")
 
 
-def refuse_foreign(path: Path, start: str, kind: str) -> None:
-    """A file is replaced only if it starts as ours do."""
+def refuse_foreign(path: Path, mark: str, kind: str, advice: str = " with --out", within_bytes: int = 0) -> None:
+    """A file is replaced only if it has our mark: at its start, or within so many bytes of that."""
     if path.exists():
         with path.open("rb") as file:
-            if file.read(len(start)) != start.encode():
-                raise BoxplaceError(f"{path}: already exists, and is no {kind}; name another place with --out")
+            if mark.encode() not in file.read(within_bytes or len(mark)):
+                raise BoxplaceError(f"{path}: already exists, and is no {kind}; name another place{advice}")
 
 
 def new_picture(path: Path, dataroot: Path) -> Callable[[Image.Image], None]:
@@ -52,10 +52,7 @@ def new_picture(path: Path, dataroot: Path) -> Callable[[Image.Image], None]:
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise BoxplaceError(f"{path}: name a .png or .jpg file")
     refuse_inside(path, dataroot)
-    if path.exists():
-        with path.open("rb") as file:
-            if _MARK.encode() not in file.read(_HEAD_BYTES):
-                raise BoxplaceError(f"{path}: already exists, and is no picture of boxplace's; name another")
+    refuse_foreign(path, _MARK, "picture of boxplace's", "", _HEAD_BYTES)
 
     def save(picture: Image.Image) -> None:
         (notes := PngImagePlugin.PngInfo()).add_text("Comment", _MARK)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from boxplace.errors import BoxplaceError, OutageError, explained
+from boxplace.errors import BoxplaceError, OutageError, explained, renamed
 from boxplace.progress import log
 
 DRAFT = ".partial-"
@@ -105,14 +105,12 @@ def remove(paths: Iterable[Path]) -> None:
 
 @contextmanager
 def _writing(final: Path, draft: Path) -> Iterator[None]:
-    """Names the file that the user knows, not its draft. A failure to read some other file keeps that one's name."""
+    """A failure to read some other file keeps that one's name."""
     with explained(final):
         final.parent.mkdir(parents=True, exist_ok=True)
     try:
-        yield
-    except BoxplaceError as error:
-        error.args = (str(error).replace(str(draft), str(final)),)
-        raise
+        with renamed(draft, final):
+            yield
     except OSError as error:
         is_read = error.filename and not error.filename2 and DRAFT not in str(error.filename)
         with explained(None if is_read else final):

@@ -35,6 +35,16 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 @contextmanager
+def renamed(draft: object, known: object) -> Iterator[None]:
+    """Messages name the place that the user knows, not its draft."""
+    try:
+        yield
+    except BoxplaceError as error:
+        error.args = (str(error).replace(str(draft), str(known)),)
+        raise
+
+
+@contextmanager
 def explained(place: object = None) -> Iterator[None]:
     """A file that cannot be read or written is the user's to mend too. `place` is what the block writes."""
     try:

@@ -6,17 +6,17 @@ from pydantic import Field, model_validator
 
 from boxplace.settings import (
     MAX_EDITS,
+    BankSettings,
     LocalPath,
     LoopSettings,
     PathOrUrl,
-    PrepareSettings,
     RenderSettings,
-    SelectionSettings,
     Settings,
+    SourceSettings,
 )
 
 
-class LayeredSettings(RenderSettings, SelectionSettings):
+class LayeredSettings(RenderSettings, BankSettings):
     store: PathOrUrl
     """The Zarr store to write: a folder or a URL. The same command again resumes it."""
     dataroot: LocalPath | None = None
@@ -61,6 +61,6 @@ class SplittingSettings(Settings):
     """Seeds their noise."""
 
 
-class SplitSettings(SplittingSettings, PrepareSettings):
+class SplitSettings(SplittingSettings, SourceSettings):
     store: PathOrUrl
     """The Zarr store to write: a folder or a URL. The same command again resumes it."""

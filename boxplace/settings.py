@@ -118,8 +118,6 @@ class SelectionSettings(WorkerSettings):
     """An official split or one from splits.json; by default all but validation and test scenes."""
     scenes: Names | None = None
     """Scene names, separated by commas, instead of a split."""
-    bank_scenes: int = Field(100, ge=1)
-    """The most scenes to cut donors from and to train the heading checker on, spread over the dataset."""
 
     @model_validator(mode="after")
     def _one_selection(self) -> Self:
@@ -128,9 +126,18 @@ class SelectionSettings(WorkerSettings):
         return self
 
 
-class PrepareSettings(SelectionSettings):
+class BankSettings(SelectionSettings):
+    bank_scenes: int = Field(100, ge=1)
+    """The most scenes to cut donors from and to train the heading checker on, spread over the dataset."""
+
+
+class SourceSettings(SelectionSettings):
     dataroot: LocalPath
     """The source dataset. It is only read."""
+
+
+class PrepareSettings(BankSettings, SourceSettings):
+    pass
 
 
 class LoopSettings(Settings):
@@ -208,7 +215,7 @@ class AugmentSettings(RenderSettings, PrepareSettings):
     layer_model: PathOrUrl | None = None
     """For reveal and complete_donors: a layer model's folder, URL or registry URI; on the town, the shipped one."""
     reveal: bool | None = None
-    """The layer model paints a vehicle that a removed one hid; by default on the town, or with --layer-model."""
+    """The layer model paints a vehicle that a removed one hid; by default only on the town."""
     complete_donors: bool = False
     """For transplant: also take partly hidden vehicles as donors, completed by the layer model."""
     classes: Annotated[list[VehicleClass], BeforeValidator(split_commas)] | None = None

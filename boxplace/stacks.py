@@ -1,6 +1,6 @@
 """A picture as layers from back to front: the background, then each object, whole."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -20,6 +20,7 @@ class Stack:
     classes: tuple[str, ...]  # Of the objects. A split does not know them.
     name: str = ""
     is_crowded: bool = False  # The picture shows more objects than there are layers.
+    is_held_out: bool = False  # It shows a validation or test scene.
 
     @classmethod
     def flat(cls, layers: Pixels, is_crowded: bool = False) -> Stack:
@@ -66,4 +67,6 @@ class Stack:
             return self
         kept = np.flatnonzero([True, *is_kept])
         classes = tuple(self.classes[number - 1] for number in kept[1:])
-        return Stack(self.layers[kept], self.shadows[kept], self.depths_m[kept], classes, self.name, self.is_crowded)
+        return replace(
+            self, layers=self.layers[kept], shadows=self.shadows[kept], depths_m=self.depths_m[kept], classes=classes
+        )

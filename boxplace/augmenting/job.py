@@ -14,8 +14,8 @@ from boxplace.destinations import refuse_inside
 from boxplace.edits.types import Shard, Slot, Spot
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest
-from boxplace.generators.choice import GENERATORS, GeneratorChoice
-from boxplace.labels.habits import HABIT_SCENES, measure_habits
+from boxplace.generators.choice import GeneratorChoice, choose_generator
+from boxplace.labels.habits import habit_files
 from boxplace.locations import absolute
 from boxplace.models.card import own_digest
 from boxplace.planning.plan_file import place, read_plan, to_slots
@@ -75,7 +75,7 @@ def plan_job(
     lasts = _wants_tracks(settings, dataset, scenes)
     # Workers may have another working folder.
     settled = settings.model_copy(update={"store": absolute(settings.store), "tracks": lasts})
-    choice = GENERATORS[settings.chosen_generator].choose(settings, dataset, scenes, prepare)
+    choice = choose_generator(settings, dataset, scenes, prepare)
     if not choice.follows_heading:
         raise BoxplaceError(f"{settings.model}: its conditioning cannot tell front from back, so it is for benchmarks")
     if lasts and not choice.keeps_look:
@@ -84,9 +84,11 @@ def plan_job(
         )
         raise BoxplaceError(f"{settings.dataroot}: {choice.name} cannot keep one look along a track{cause}")
     job = Job(settled, dataset, choice, Fleet(dataset, scenes))
-    reveals = bool(settings.layer_model) or are_town(scenes) if settings.reveal is None else settings.reveal
+    reveals = are_town(scenes) if settings.reveal is None else settings.reveal
+    if settings.layer_model and not (reveals or settings.complete_donors):
+        raise BoxplaceError("layer_model: say what it is for, with --reveal or --complete-donors")
     if reveals and any(slot.target for _, slot in slots):
-        job = replace(job, revealer=helping_model(settings.layer_model, scenes, "reveal"))
+        job = replace(job, revealer=helping_model(settings.layer_model, dataset, scenes, "reveal"))
     for _, slot in slots:
         if slot.speed_m_s is not None and not lasts:
             raise BoxplaceError(f"{place(source, slot.line)}: a speed needs --tracks")
@@ -100,12 +102,7 @@ def plan_job(
         raise BoxplaceError(f"{dataset.dataroot}: has no labelled {' or '.join(choice.classes)} to take sizes from")
     wishes = settled if choice.keeps_look else settled.model_copy(update={"two_camera_share": 0})
     slots = slots or sample_slots(wishes, scenes, job.class_mix, choice.barren_scenes)
-    job = replace(
-        job,
-        habits=tuple(
-            prepare(measure_habits, dataset, catalogue.donors_for(scenes, HABIT_SCENES), "lidar and radar samples")
-        ),
-    )
+    job = replace(job, habits=habit_files(dataset, scenes, prepare))
     if not choice.is_exact and any(slot.action != "remove" for _, slot in slots):
         job = replace(job, checker=checker_for(dataset, scenes, settings.bank_scenes, prepare))
         log.info(job.checker)

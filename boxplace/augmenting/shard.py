@@ -17,7 +17,6 @@ from boxplace.edits.protocol import Generator
 from boxplace.edits.types import Declined, Shard, Slot
 from boxplace.erasing.eraser import Erasure, erase
 from boxplace.errors import BoxplaceError
-from boxplace.generators.choice import GENERATORS
 from boxplace.labels.habits import open_habits
 from boxplace.labels.sensing import Sensing
 from boxplace.planning.planner import Planner
@@ -46,7 +45,7 @@ def augment_shard(job: Job, shard: Shard, advance: Advance = lambda _: None, exp
 
 
 def load_generator(job: Job, daylight: Daylight) -> Generator:
-    return GENERATORS[job.generator.name].load(job.settings, job.generator, daylight)
+    return job.generator.load(job.settings, daylight)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,8 @@ import numpy as np
 from boxplace.checks.verify import Verifier
 from boxplace.datasets.frames import Frame
 from boxplace.edits.protocol import Generator, PaintRequest
-from boxplace.edits.types import Declined, Edit, Layer, Painted, Patch, Track
+from boxplace.edits.types import Declined, Edit, Layer, Painted, Patch, Track, pasted
 from boxplace.edits.views import View, is_behind
-from boxplace.geometry.windows import Window
 from boxplace.labels.sensing import Sensing
 from boxplace.preparing.masks import PictureMasks
 from boxplace.preparing.occluders import check_thin_things, hidden_by
@@ -74,9 +73,8 @@ class Studio:
         """Tracks can swap places, so one may have to go behind a vehicle that is already painted."""
         if not (others := self._others(request.edit.frame, request.view.channel)):
             return request
-        picture, hidden = request.picture.copy(), request.hidden.copy()
+        picture, hidden = pasted(request.picture, (patch for *_, patch in others)), request.hidden.copy()
         for other, view, patch in others:
-            picture[patch.window.slices()] = patch.pixels
             if is_behind(request.view, request.edit.box, view, other.box):
                 hidden[patch.window.slices()] |= patch.silhouette
         return replace(request, picture=picture, hidden=hidden)
@@ -143,8 +141,8 @@ def composite(request: PaintRequest, layer: Layer, earlier: Sequence[Patch]) -> 
     for patch in earlier:
         shadow[window.cut(patch.silhouette, patch.window)] = 0
     # Most of a shadow's window stays as it is, and need not be stored.
-    left, top, width, height = cv2.boundingRect(((layer.alpha[inside] > 0) | (shadow > _FAINT)).astype(np.uint8))
-    used = Window(window.left + left, window.top + top, max(width, 1), max(height, 1))
+    used = window.narrowed_to((layer.alpha[inside] > 0) | (shadow > _FAINT))
+    used = replace(used, width=max(used.width, 1), height=max(used.height, 1))
     part = used.slices(window)
     alpha, shadow = alpha[part][..., None], shadow[part][..., None]
     silhouette = (layer.alpha > 0.5 if layer.solid is None else layer.solid)[inside][part]

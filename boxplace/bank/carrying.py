@@ -53,5 +53,4 @@ def _plane_points_m(donor: Donor, box: Box) -> Floats:
 def stretched(donor: Donor, box: Box, camera: Camera) -> tuple[Window, Pixels]:
     """Plain paste, which benchmarks compare with: the cut-out, resized to where the box puts a vehicle."""
     window = Window.around(likely_silhouette(donor.vehicle_class, box, camera))
-    rgba = Window(*cv2.boundingRect(donor.rgba[..., 3].copy())).cut(donor.rgba)
-    return window, cv2.resize(rgba, (window.width, window.height), interpolation=cv2.INTER_AREA)
+    return window, cv2.resize(donor.cutout, (window.width, window.height), interpolation=cv2.INTER_AREA)

@@ -3,7 +3,7 @@
 import io
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import shapely
 from PIL import Image
 
 from boxplace.arrays import Floats, Mask, Pixels
@@ -27,12 +28,11 @@ from boxplace.datasets.index import Dataset
 from boxplace.edits.types import Declined
 from boxplace.edits.views import View, returns_in_front
 from boxplace.geometry.boxes import Box
-from boxplace.geometry.cameras import Camera
 from boxplace.geometry.windows import Window, dilated, largest_part
 from boxplace.meshes.standins import likely_silhouette
 from boxplace.models.card import own_digest
 from boxplace.preparing.masks import PictureMasks
-from boxplace.preparing.scene_cache import ScenePart, cached_rows
+from boxplace.preparing.scene_cache import Prepare, ScenePart, cached_rows
 from boxplace.settings import TWO_WHEELERS
 from boxplace.splitting.completing import whole_vehicles
 
@@ -76,6 +76,13 @@ def cut_donors(
     """A layer model completes partly hidden vehicles, at angles from which they are never seen whole."""
     folder = f"bank-{BANK_FORMAT}" + (f"-{own_digest(layer_model)}" if layer_model else "")
     return cached_rows(folder, SCHEMA, dataset, scene, partial(_rows, scene, layer_model), advance)
+
+
+def donor_files(
+    dataset: Dataset, edited: Sequence[SceneEntry], bank_scenes: int, prepare: Prepare, layer_model: Path | None = None
+) -> tuple[Path, ...]:
+    scenes = dataset.catalogue.donors_for(edited, bank_scenes)
+    return tuple(prepare(partial(cut_donors, layer_model=layer_model), dataset, scenes, "donors"))
 
 
 def _rows(scene: SceneEntry, layer_model: Path | None, frames: list[Frame]) -> Iterator[list[dict[str, Any]]]:
@@ -177,19 +184,15 @@ def _cut(candidate: _Candidate, daylight: Daylight) -> dict[str, Any]:
 def _mask(masks: PictureMasks, candidate: _Candidate, stance: Box, window: Window, scale: float) -> tuple[Mask, Floats]:
     """As `screen` gives it."""
     annotation, view = candidate.annotation, candidate.view
+    expected = likely_silhouette(annotation.vehicle_class, stance, view.camera)
     if masks.are_exact:
         mask, shift_px = masks.mask(candidate.number, window), np.zeros(2)
         if not mask.any() or (largest_part(mask) != mask).sum() > MAX_NEIGHBOUR_SHARE * mask.sum():
             raise Declined("in pieces")
     else:
-        expected = likely_silhouette(annotation.vehicle_class, stance, view.camera)
         mask = agreed(*(masks.logits(candidate.number, window, mirrored) for mirrored in (False, True)))
         mask, shift_px = screen(mask, window.fill(expected), window.fill(view.outline), annotation.vehicle_class, scale)
-        rim = mask & ~window.fill(expected.buffer(0.08 * scale))
-        if _on_neighbours(candidate.frame, annotation, view.camera, window, rim) > MAX_NEIGHBOUR_SHARE * mask.sum():
-            raise Declined("takes in a neighbour")
-    if mask[[0, -1]].any() or mask[:, [0, -1]].any():
-        raise Declined("cut by the picture's edge")
+    _check_rim(masks, candidate, mask, expected, window, scale)
     if (masks.in_front(view, window) & (cv2.dilate(mask.astype(np.uint8), np.ones((7, 7), np.uint8)) > 0)).any():
         raise Declined("touches what is in front")
     return mask, shift_px
@@ -199,26 +202,32 @@ def _completed(
     masks: PictureMasks, candidate: _Candidate, model: Path, stance: Box, window: Window, scale: float
 ) -> tuple[Pixels, Mask, Floats]:
     annotation, view = candidate.annotation, candidate.view
-    nearer = [other for n in view.occluders if (other := candidate.frame.annotations[n]).vehicle_class]
+    nearer = [candidate.frame.annotations[number] for number in view.occluders]
+    if not all(other.vehicle_class for other in nearer):
+        raise Declined("the layer model knows only vehicles")
     if (
         layer := whole_vehicles(model, masks.pixels, view.camera, [annotation, *nearer], window).get(annotation)
     ) is None:
         raise Declined("the layer model does not find it")
     covered = dilated(masks.in_front(view, window), 2)
     mask = np.where(covered, layer[..., 3] > 0, masks.mask(candidate.number, window))
-    expected = window.fill(likely_silhouette(annotation.vehicle_class, stance, view.camera))
-    mask, shift_px = screen(mask, expected, window.fill(view.outline), annotation.vehicle_class, scale)
+    expected = likely_silhouette(annotation.vehicle_class, stance, view.camera)
+    mask, shift_px = screen(mask, window.fill(expected), window.fill(view.outline), annotation.vehicle_class, scale)
+    _check_rim(masks, candidate, mask & ~covered, expected, window, scale)
     crop = np.where((covered & (layer[..., 3] > 0))[..., None], layer[..., :3], window.cut(masks.pixels))
     return crop, mask, shift_px * (not masks.are_exact)
 
 
-def _on_neighbours(frame: Frame, annotation: Annotation, camera: Camera, window: Window, pixels: Mask) -> int:
-    """How many of the pixels lie on other vehicles."""
-    beside = np.zeros_like(pixels)
-    for other in frame.annotations:
-        if other is not annotation and other.vehicle_class:
-            beside |= window.fill(camera.outline(other.box))
-    return int((pixels & beside).sum())
+def _check_rim(
+    masks: PictureMasks, candidate: _Candidate, mask: Mask, expected: shapely.Polygon, window: Window, scale: float
+) -> None:
+    if not masks.are_exact:
+        others = (a for a in candidate.frame.annotations if a is not candidate.annotation and a.vehicle_class)
+        beside = window.fill(*(candidate.view.camera.outline(other.box) for other in others))
+        if (mask & beside & ~window.fill(expected.buffer(0.08 * scale))).sum() > MAX_NEIGHBOUR_SHARE * mask.sum():
+            raise Declined("takes in a neighbour")
+    if mask[[0, -1]].any() or mask[:, [0, -1]].any():
+        raise Declined("cut by the picture's edge")
 
 
 def _stance(frame: Frame, box: Box) -> Box:

@@ -12,6 +12,7 @@ from boxplace.blending.light import Light, Optics
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.poses import Pose
+from boxplace.geometry.windows import Window
 
 _NUMBERS = pa.list_(pa.float64())
 SCHEMA = pa.schema(
@@ -53,6 +54,11 @@ class Donor:
         camera = Camera(pose, np.reshape(row["intrinsic"], (3, 3)), *rgba.shape[1::-1])
         light, optics = Light(row["road"], np.array(row["tint"]), row["black"]), Optics(row["blur_px"], row["noise"])
         return cls(rgba, camera, np.array(row["size_lwh_m"]), row["vehicle_class"], light, optics)
+
+    @property
+    def cutout(self) -> Pixels:
+        """Without the clear margin."""
+        return Window(0, 0, *self.rgba.shape[1::-1]).narrowed_to(self.rgba[..., 3] > 0).cut(self.rgba)
 
     def mirrored(self) -> Donor:
         """Vehicles are symmetric, so the mirrored picture is the view from the other side."""

@@ -20,11 +20,9 @@ def contact_sheet(bank: pa.Table) -> Pixels:
     sheet = np.full((max(-(-len(shown) // _COLUMNS), 1) * height_px, _COLUMNS * width_px, 3), _BACKDROP, np.uint8)
     for place, number in enumerate(shown.tolist()):
         donor = Donor.from_table(bank, number)
-        left, top, width, height = cv2.boundingRect(np.ascontiguousarray(donor.rgba[..., 3]))
+        height, width, _ = (cutout := donor.cutout).shape
         scale = min((width_px - 8) / width, (height_px - 16) / height)
-        rgba = cv2.resize(
-            donor.rgba[top : top + height, left : left + width], None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA
-        )
+        rgba = cv2.resize(cutout, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         x, y = place % _COLUMNS * width_px + 4, place // _COLUMNS * height_px + 14
         cell, alpha = sheet[y : y + rgba.shape[0], x : x + rgba.shape[1]], rgba[..., 3:] / 255
         cell[:] = alpha * rgba[..., :3] + (1 - alpha) * cell

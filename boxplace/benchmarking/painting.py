@@ -21,10 +21,10 @@ from boxplace.datasets.frames import Annotation, Frame
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.timeline import Timeline
 from boxplace.edits.protocol import Generator, PaintRequest
-from boxplace.edits.types import Declined, Edit, Layer, Painted, Slot
+from boxplace.edits.types import Declined, Edit, Layer, Painted, Slot, pasted
 from boxplace.erasing.eraser import erase
 from boxplace.files import seeded
-from boxplace.generators.choice import GENERATORS, GeneratorChoice
+from boxplace.generators.choice import GeneratorChoice, choose_generator
 from boxplace.generators.transplant import Transplant
 from boxplace.geometry.boxes import Box
 from boxplace.planning.plan_file import ROW_TOLERANCE_DEG
@@ -45,7 +45,7 @@ class Painter:
     tolerance_deg: float = ROW_TOLERANCE_DEG
 
     def load(self, daylight: Daylight) -> Generator:
-        return GENERATORS[self.choice.name].load(self.settings, self.choice, daylight)
+        return self.choice.load(self.settings, daylight)
 
     def verify(self, painted: Painted, request: PaintRequest) -> None:
         verifier = Verifier(self.checker, self.settings.min_visible_share)
@@ -90,7 +90,7 @@ class Painters:
         given = {key: value for key, value in values.items() if value is not None}
         fixed = {"dataroot": self.dataset.dataroot, "store": ".", "bank_scenes": self.bank_scenes}
         settings = make_settings(AugmentSettings, given | fixed)
-        choice = GENERATORS[settings.chosen_generator].choose(settings, self.dataset, self.scenes, self.prepare)
+        choice = choose_generator(settings, self.dataset, self.scenes, self.prepare)
         return Painter(name or choice.name, settings, choice, None if choice.is_exact else self._checker)
 
     @cached_property
@@ -174,8 +174,8 @@ def _paint(
     with watch:
         layers = generator.paint([request for _, request in ready]) if ready else []
     for (blank, request), layer in zip(ready, layers, strict=True):
-        patch, picture, reason = composite(request, layer, []), request.picture.copy(), ""
-        picture[patch.window.slices()] = patch.pixels
+        patch, reason = composite(request, layer, []), ""
+        picture = pasted(request.picture, [patch])
         try:
             painter.verify(Painted(request.edit, [patch]), request)
         except Declined as declined:

@@ -14,9 +14,9 @@ from boxplace.blending.shadow import REACH_M, Shadow
 from boxplace.blending.sun import Daylight
 from boxplace.edits.protocol import PaintRequest
 from boxplace.edits.types import Edit, Layer
+from boxplace.edits.views import shape_of
 from boxplace.geometry.windows import Window
 from boxplace.meshes.mesh import Mesh
-from boxplace.meshes.standins import likely_silhouette
 
 _MARGIN_PX = 8
 _DRAWN_EDGE_PX = 0.5  # The softness that resampling has already given a sprite's edge.
@@ -75,8 +75,7 @@ class Blend:
         outlines = camera.outlines([other.box for other in others])
         for number in np.flatnonzero(shapely.intersects(window.grown(2).polygon, outlines)):
             if number not in self._request.view.occluders:  # Whose own masks keep the shadow off them.
-                shape = likely_silhouette(others[number].vehicle_class, others[number].box, camera)
-                standing[window.fill(shape & outlines[number])] = 1
+                standing[window.fill(shape_of(others[number], camera))] = 1
         return blurred(standing, 4)
 
 

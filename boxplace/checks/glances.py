@@ -11,7 +11,7 @@ import shapely
 from boxplace.arrays import Floats, Mask, Pixels
 from boxplace.bank.donors import angles_rad
 from boxplace.datasets.frames import Annotation, Frame
-from boxplace.edits.views import Sightlines
+from boxplace.edits.views import Sightlines, shape_of, uncovered
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.windows import Window
@@ -40,8 +40,7 @@ def glance(picture: Pixels, camera: Camera, vehicle_class: str, box: Box, hidden
         return None
     expected = likely_silhouette(vehicle_class, box, camera)
     tight = Window.around(expected)
-    across, down = round(_MARGIN * tight.width), round(_MARGIN * tight.height)
-    window = Window(tight.left - across, tight.top - down, tight.width + 2 * across, tight.height + 2 * down)
+    window = tight.padded(_MARGIN)
     shares = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
     columns, rows = ((shares * side).astype(int) for side in (window.width, window.height))
     pixels = np.stack(np.meshgrid(columns + window.left, rows + window.top), -1).astype(float)
@@ -72,15 +71,9 @@ def real_glances(frames: Sequence[Frame], min_height_rad: float) -> Iterator[lis
                     continue
                 if not (view := sightlines.view(box)):
                     continue
-                nearer = [
-                    likely_silhouette(other.vehicle_class, other.box, camera) & sightlines.outlines[number]
-                    for number, other in enumerate(frame.annotations)
-                    if number in view.occluders
-                ]
+                nearer = [shape_of(frame.annotations[number], camera) for number in view.occluders]
                 expected = likely_silhouette(name, box, camera)
-                if ((expected & view.outline) - shapely.union_all([*nearer, shapely.Polygon()])).area < (
-                    _REAL_SHOWN_SHARE * expected.area
-                ):
+                if uncovered(expected & view.outline, nearer).area < _REAL_SHOWN_SHARE * expected.area:
                     continue
                 pixels, hidden = picture.read() if pixels is None else pixels, camera.window.fill(*nearer)
                 if own := glance(pixels, camera, name, box, hidden):

@@ -112,9 +112,13 @@ class PoseChecker:
         )
 
 
-def checker_for(dataset: Dataset, edited: Sequence[SceneEntry], bank_scenes: int, prepare: Prepare) -> PoseChecker:
+def pose_files(dataset: Dataset, edited: Sequence[SceneEntry], bank_scenes: int, prepare: Prepare) -> list[Path]:
     scenes = dataset.catalogue.donors_for(edited, bank_scenes)
-    files = prepare(study_poses, dataset, scenes, "views for the heading checker")
+    return prepare(study_poses, dataset, scenes, "views for the heading checker")
+
+
+def checker_for(dataset: Dataset, edited: Sequence[SceneEntry], bank_scenes: int, prepare: Prepare) -> PoseChecker:
+    files = pose_files(dataset, edited, bank_scenes, prepare)
     path = cache() / f"checkers-{CHECKER_FORMAT}" / f"{digest(POSE_FORMAT, [file.name for file in files])}.json"
     if not path.exists():
         text = json.dumps(vars(PoseChecker.trained(dataset, files)), default=np.ndarray.tolist)

@@ -12,7 +12,7 @@ from boxplace.blending.shadow import REACH_M
 from boxplace.checks.glances import glance
 from boxplace.checks.pose import PoseChecker
 from boxplace.edits.protocol import PaintRequest
-from boxplace.edits.types import Declined, Edit, Painted, Patch
+from boxplace.edits.types import Declined, Edit, Painted, Patch, pasted
 from boxplace.geometry.cameras import Camera
 from boxplace.geometry.windows import dilated, exceeds
 from boxplace.meshes.standins import likely_silhouette
@@ -61,8 +61,7 @@ class Verifier:
         if not (self.checker and judged):
             return
         request, patch = max(judged, key=lambda pair: pair[1].visible.sum())
-        picture, camera = request.picture.copy(), request.view.camera
-        picture[patch.window.slices()] = patch.pixels
+        picture, camera = pasted(request.picture, [patch]), request.view.camera
         if not (seen := glance(picture, camera, edit.slot.vehicle_class, edit.stance, request.hidden)):
             if edit.is_anchor:
                 raise Declined("too little of it shows to check its pose")

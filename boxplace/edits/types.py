@@ -1,5 +1,6 @@
 """An edit on its way from a slot in the plan to patches of pixels."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -125,6 +126,13 @@ class Patch:
     pixels: Pixels
     silhouette: Mask
     visible: Mask  # The part of the silhouette that nothing hides, later edits included.
+
+
+def pasted(picture: Pixels, patches: Iterable[Patch]) -> Pixels:
+    result = picture.copy()
+    for patch in patches:
+        result[patch.window.slices()] = patch.pixels
+    return result
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,10 @@ import numpy as np
 import shapely
 
 from boxplace.arrays import Floats, Ints
-from boxplace.datasets.frames import Frame
+from boxplace.datasets.frames import Annotation, Frame
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.cameras import Camera
+from boxplace.meshes.standins import likely_silhouette
 
 MIN_VIEW_PX = 4.0
 KERB_M = 0.3  # Returns lower than this are the ground or its kerbs.
@@ -57,8 +58,17 @@ class View:
     @cached_property
     def clear(self) -> shapely.Geometry:
         """The part of the outline that no nearer box covers."""
-        nearer = self._others.outlines[list(self.occluders)]
-        return self.outline - shapely.union_all(nearer) if len(nearer) else self.outline
+        return uncovered(self.outline, self._others.outlines[list(self.occluders)])
+
+
+def shape_of(annotation: Annotation, camera: Camera) -> shapely.Polygon:
+    """The part of its likely silhouette that is in the picture."""
+    outline = camera.outline(annotation.box)
+    return outline & likely_silhouette(annotation.vehicle_class, annotation.box, camera) if outline.area else outline
+
+
+def uncovered(shape: shapely.Geometry, nearer: Sequence[shapely.Geometry] | Floats) -> shapely.Geometry:
+    return shape - shapely.union_all(nearer) if len(nearer) else shape
 
 
 def in_front(camera: Camera, first: Box, second: Box, overlap: shapely.Polygon) -> bool:

@@ -10,12 +10,12 @@ import shapely
 from boxplace.arrays import Floats, Mask, Pixels
 from boxplace.blending.sun import Sun
 from boxplace.datasets.frames import Annotation, Frame, Picture
+from boxplace.edits.views import shape_of
 from boxplace.erasing.backdrop import Backdrop, Surroundings
 from boxplace.erasing.filling import SEARCH_PX, Candidate
 from boxplace.geometry.cameras import NEAR_PLANE_M, Camera
 from boxplace.geometry.poses import Pose
 from boxplace.geometry.windows import Window
-from boxplace.meshes.standins import likely_silhouette
 from boxplace.preparing.masks import PictureMasks
 
 _FAR_M, _WITHIN_DEG = 80.0, 1.0
@@ -23,11 +23,6 @@ _GRID_CELLS, _PROBES = 48, 300
 _ENOUGH_VIEWS = 3  # Of one point.
 _MAX_ENLARGEMENT = 2.5
 _MIN_ALIKE = 0.5  # The cosine between two lines of sight. Beyond it an upright thing shows another side.
-
-
-def shape_of(annotation: Annotation, camera: Camera) -> shapely.Polygon:
-    outline = camera.outline(annotation.box)
-    return outline & likely_silhouette(annotation.vehicle_class, annotation.box, camera) if outline.area else outline
 
 
 class OtherViews:
@@ -59,7 +54,7 @@ class OtherViews:
                 k: a.box.world_from_box @ back for k in keys for a in k.annotations if a.instance == other.instance
             }
             rays = camera.rays(wide.pixels())
-            depth_m = np.minimum(other.box.entry(camera.position_m, rays), camera.depth_m(other.box.centre_m))
+            depth_m = camera.box_depth_m(other.box, rays)
             points_m = camera.position_m + rays * depth_m[..., None]
             yield from self._views(points_m, np.zeros_like(own), hole, own, moves, {other.instance})
 

@@ -13,10 +13,10 @@ from boxplace.blending.shadow import REACH_M, Shadow
 from boxplace.blending.sun import Sun
 from boxplace.datasets.frames import Annotation, Picture
 from boxplace.edits.types import SCORED_RANGE_M, Declined, Patch
-from boxplace.edits.views import View, in_front, veiled_share
+from boxplace.edits.views import View, in_front, shape_of, veiled_share
 from boxplace.erasing.backdrop import Surroundings
 from boxplace.erasing.filling import SEARCH_PX, filled
-from boxplace.erasing.other_views import OtherViews, shape_of
+from boxplace.erasing.other_views import OtherViews
 from boxplace.erasing.quilting import quilted
 from boxplace.geometry.windows import Window, dilated
 from boxplace.meshes.standins import likely_silhouette, stand_in
@@ -29,6 +29,7 @@ _SHADED = 0.12  # The share of the light lost.
 _PLAIN_PX_PER_M = 25
 _VEILED_SHARE = 0.9
 _LOST_SHARE = 0.5
+_REVEALED_SHARE = 0.7  # Of the hidden part of a likely silhouette, which a layer must fill.
 _MIN_SHOWN_SHARE = 0.3  # Of a vehicle whose label says that most of it shows.
 _TRUSTED_MASK_SHARE = 0.7  # Of the likely silhouette that nothing hides.
 
@@ -84,11 +85,11 @@ def erase_from_picture(
             else {}
         )
         for other in sorted(scored, key=lambda a: -camera.depth_m(a.box.centre_m)):
-            if (layer := whole.get(other)) is not None:
+            shape, layer = wide.fill(shape_of(other, camera)) & ~hidden, whole.get(other)
+            if layer is not None and (layer[unseen & shape, 3] > 0).sum() >= _REVEALED_SHARE * (unseen & shape).sum():
                 shown = unseen & (layer[..., 3] > 0)
                 pixels[shown], unsure[shown], lost[shown] = layer[shown, :3], False, False
                 continue
-            shape = wide.fill(shape_of(other, camera)) & ~hidden
             unsure |= unseen & shape
             lost |= unseen & shape & ((unseen & shape).sum() > _LOST_SHARE * shape.sum())
     patch = Patch(masks.picture.channel, tight, pixels[inner].copy(), *np.zeros((2, tight.height, tight.width), bool))

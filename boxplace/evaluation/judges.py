@@ -52,10 +52,7 @@ class Encoder:
     def features(self, picture: Pixels, windows: Sequence[Window]) -> Floats:
         """The class token of each window, with a margin that shows its edge and its shadow."""
         whole, crops = Window(0, 0, *picture.shape[1::-1]), []
-        for w in windows:
-            across, down = round(_CROP_MARGIN * w.width), round(_CROP_MARGIN * w.height)
-            crop = picture[
-                (Window(w.left - across, w.top - down, w.width + 2 * across, w.height + 2 * down) & whole).slices()
-            ]
+        for window in windows:
+            crop = picture[(window.padded(_CROP_MARGIN) & whole).slices()]
             crops.append(cv2.resize(crop, (_ENCODER_PX, _ENCODER_PX), interpolation=cv2.INTER_CUBIC))
         return np.asarray(self.model(normalised(np.stack(crops))).pooler_output.float().cpu())

@@ -1,7 +1,5 @@
 """On the town, whose walls, posts and trees are known exactly: how much of those in front was painted over."""
 
-import numpy as np
-
 from boxplace.errors import BoxplaceError
 from boxplace.export.source import scene_number, source_of
 from boxplace.locations import Location
@@ -29,9 +27,7 @@ def measure_occlusion(path: str | Location) -> dict[str, int]:
         for sample, patch, box in zip(rows["sample"], shard.patches_of(rows), boxes, strict=True):
             camera = frames[sample].picture(patch.channel).camera
             rays = camera.rays(patch.window.pixels()[patch.silhouette])
-            in_front = caster.cast(camera.position_m, rays)[1] < np.minimum(
-                box.entry(camera.position_m, rays), camera.depth_m(box.centre_m)
-            )
+            in_front = caster.cast(camera.position_m, rays)[1] < camera.box_depth_m(box, rays)
             counts["views"] += bool(in_front.any())
             counts["pixels"] += int(in_front.sum())
             counts["painted_over"] += int((in_front & patch.visible[patch.silhouette]).sum())

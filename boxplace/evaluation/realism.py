@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from boxplace.arrays import Floats
-from boxplace.bank.cutting import cut_donors
+from boxplace.bank.cutting import donor_files
 from boxplace.bank.matching import Bank
 from boxplace.errors import BoxplaceError
 from boxplace.evaluation.judges import Detector, Encoder
@@ -34,14 +34,7 @@ def measure_realism(path: str | Location, most: int) -> dict[str, dict[str, floa
     if count < MIN_EDITS:
         raise BoxplaceError(f"{path}: {count} edits are too few to measure; it takes {MIN_EDITS}")
     scenes = [dataset.catalogue.scenes[int(key.split("/")[1])] for key in store.provenance.shards]
-    bank = Bank(
-        prepare_here(
-            cut_donors,
-            dataset,
-            dataset.catalogue.donors_for(scenes, store.provenance.settings["bank_scenes"]),
-            "donors",
-        )
-    )
+    bank = Bank(donor_files(dataset, scenes, store.provenance.settings["bank_scenes"], prepare_here))
     detector, encoder, progress = Detector(), Encoder(), Progress("Judging", 3 * count, "vehicles")
     scores: dict[str, list[float]] = defaultdict(list)
     features: dict[str, list[Floats]] = defaultdict(list)

@@ -3,15 +3,14 @@
 from pathlib import Path
 
 import numpy as np
-import shapely
 
 from boxplace.arrays import Mask
 from boxplace.datasets.frames import Frame, Picture
 from boxplace.edits.types import Patch
+from boxplace.edits.views import shape_of, uncovered
 from boxplace.export.coco_rows import Coco, mask_fields
 from boxplace.export.files import write_picture
 from boxplace.export.source import Edited
-from boxplace.meshes.standins import likely_silhouette
 from boxplace.preparing.masks import PictureMasks
 from boxplace.store.shard import ShardData
 from boxplace.store.tables import Row
@@ -47,12 +46,8 @@ def _objects(
     for number, annotation in enumerate(frame.annotations):
         if not (view := masks.sightlines.view(annotation.box)):
             continue
-        own = likely_silhouette(annotation.vehicle_class, annotation.box, camera) & view.outline
-        nearer = {
-            n: likely_silhouette(frame.annotations[n].vehicle_class, frame.annotations[n].box, camera)
-            for n in view.occluders
-        }
-        shown = own - shapely.union_all([shapely.Polygon(), *nearer.values()])
+        own, nearer = shape_of(annotation, camera), {n: shape_of(frame.annotations[n], camera) for n in view.occluders}
+        shown = uncovered(own, list(nearer.values()))
         shown_px = painted[annotation.token].sum() if annotation.token in painted else shown.area
         if shown_px < max(MIN_SHOWN_SHARE * own.area, MIN_AREA_PX) or (boxes_only and not own.area):
             continue

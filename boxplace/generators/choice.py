@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from boxplace.bank.cutting import cut_donors
+from boxplace.bank.cutting import donor_files
 from boxplace.bank.matching import open_bank
 from boxplace.blending.sun import Daylight
 from boxplace.datasets.catalogue import SceneEntry
@@ -16,6 +15,7 @@ from boxplace.errors import BoxplaceError
 from boxplace.files import cache, digest, remembered_digest
 from boxplace.generators.transplant import Transplant
 from boxplace.models.card import TOWN_MODEL, own_digest, painting_folder, read_card
+from boxplace.models.leaks import refuse_leak
 from boxplace.models.remote import local_copy
 from boxplace.preparing.crops import Crops, prepare_crops
 from boxplace.preparing.scene_cache import Prepare
@@ -38,6 +38,9 @@ class GeneratorChoice:
     # A class whose donors are all from one scene has none for that scene, where they already show.
     barren_scenes: Mapping[str, int] = field(default_factory=dict)
 
+    def load(self, settings: AugmentSettings, daylight: Daylight) -> Generator:
+        return _KINDS[self.name].load(settings, self, daylight)
+
 
 class _Kind(Protocol):
     def choose(
@@ -51,9 +54,9 @@ class _Transplant:
     def choose(
         self, settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], prepare: Prepare
     ) -> GeneratorChoice:
-        model = helping_model(settings.layer_model, scenes, "complete_donors") if settings.complete_donors else None
-        sources = dataset.catalogue.donors_for(scenes, settings.bank_scenes)
-        files = tuple(prepare(partial(cut_donors, layer_model=model), dataset, sources, "donors"))
+        completes = settings.complete_donors
+        model = helping_model(settings.layer_model, dataset, scenes, "complete_donors") if completes else None
+        files = donor_files(dataset, scenes, settings.bank_scenes, prepare, model)
         bank = open_bank(files)
         if not len(bank.table):
             raise BoxplaceError(
@@ -123,14 +126,7 @@ class _Diffusion:
         model = local_copy(settings.model or TOWN_MODEL)
         folder = painting_folder(model, False if settings.sampling_steps else settings.fast)
         card = read_card(folder)
-        # Two training scenes of the mini set are validation scenes of the full one.
-        held_out_here = {scene.name for scene in dataset.catalogue.scenes if scene.held_out}
-        leaked = [*card.held_out_scenes, *sorted(held_out_here.intersection(card.scenes))]
-        if leaked and (training := [scene.name for scene in scenes if not scene.held_out]):
-            raise BoxplaceError(
-                f"{settings.model}: was trained on validation or test scenes ({leaked[0]}), "
-                f"so it may not edit training scenes ({training[0]})"
-            )
+        refuse_leak(settings.model, card, dataset.catalogue, scenes)
         files, classes, content = [folder.resolve()], card.classes, own_digest(folder)
         if card.exemplar:
             # A target is its own exemplar, so the edited scenes count too.
@@ -159,4 +155,10 @@ class _Diffusion:
 
 
 # Each imports torch or OpenGL only where it is loaded.
-GENERATORS: dict[str, _Kind] = {"transplant": _Transplant(), "render": _Render(), "diffusion": _Diffusion()}
+_KINDS: dict[str, _Kind] = {"transplant": _Transplant(), "render": _Render(), "diffusion": _Diffusion()}
+
+
+def choose_generator(
+    settings: AugmentSettings, dataset: Dataset, scenes: Sequence[SceneEntry], prepare: Prepare
+) -> GeneratorChoice:
+    return _KINDS[settings.chosen_generator].choose(settings, dataset, scenes, prepare)

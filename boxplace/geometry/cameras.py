@@ -55,6 +55,10 @@ class Camera:
         """World directions through pixels, scaled so that one length is one metre of depth."""
         return np.asarray(pixels @ self._world_from_pixel[:, :2].T + self._world_from_pixel[:, 2])
 
+    def box_depth_m(self, box: Box, rays: Floats) -> Floats:
+        """Where each ray enters the box, or else the depth of its middle, whichever is nearer."""
+        return np.asarray(np.minimum(box.entry(self.position_m, rays), self.depth_m(box.centre_m)))
+
     def hull(self, box: Box) -> shapely.Polygon:
         """The box's silhouette, clipped at the near plane but not at the picture's edge."""
         ahead_m = self.depth_m(box.corners_m) - NEAR_PLANE_M

@@ -46,6 +46,11 @@ class Window:
             self.left - margin_px, self.top - margin_px, self.width + 2 * margin_px, self.height + 2 * margin_px
         )
 
+    def padded(self, share: float) -> Window:
+        """By a share of its own width and height."""
+        across, down = round(share * self.width), round(share * self.height)
+        return Window(self.left - across, self.top - down, self.width + 2 * across, self.height + 2 * down)
+
     def narrowed_to(self, mask: Mask) -> Window:
         """The least window that holds all of a mask, whose array covers this one."""
         left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))

@@ -18,7 +18,7 @@ from boxplace.datasets.index import Dataset
 from boxplace.geometry.boxes import Box
 from boxplace.labels.rays import Rays
 from boxplace.meshes.surfaces import Surface, likely_shapes
-from boxplace.preparing.scene_cache import ScenePart, cached_rows, read_rows
+from boxplace.preparing.scene_cache import Prepare, ScenePart, cached_rows, read_rows
 
 HABITS_FORMAT = 1
 HABIT_SCENES = 20
@@ -56,6 +56,11 @@ def range_and_bearing(cloud: Cloud, box: Box) -> tuple[float, float]:
 
 def measure_habits(dataset: Dataset, scene: SceneEntry, advance: Callable[[int], None]) -> ScenePart:
     return cached_rows(f"habits-{HABITS_FORMAT}", _SCHEMA, dataset, scene, lambda frames: map(_rows, frames), advance)
+
+
+def habit_files(dataset: Dataset, edited: Sequence[SceneEntry], prepare: Prepare) -> tuple[Path, ...]:
+    scenes = dataset.catalogue.donors_for(edited, HABIT_SCENES)
+    return tuple(prepare(measure_habits, dataset, scenes, "lidar and radar samples"))
 
 
 def _rows(frame: Frame) -> list[dict[str, Any]]:

@@ -8,10 +8,9 @@ import numpy as np
 from boxplace.datasets.clouds import Cloud, read_cloud
 from boxplace.datasets.frames import VISIBILITY_BOUNDS, Annotation, Frame, visibility_level
 from boxplace.edits.types import Painted, Slot
-from boxplace.edits.views import Sightlines, in_front
+from boxplace.edits.views import Sightlines, in_front, shape_of
 from boxplace.files import digest
 from boxplace.geometry.windows import Window
-from boxplace.meshes.standins import likely_silhouette
 
 
 def new_instance(slot: Slot, fingerprint: str, seed: int) -> str:
@@ -72,10 +71,10 @@ def revealed_shares(source: Frame, cleared: Frame) -> dict[str, float]:
         for annotation in cleared.annotations:
             if not (view := sightlines.view(annotation.box)):
                 continue
-            clear = likely_silhouette(annotation.vehicle_class, annotation.box, view.camera) & view.outline
+            clear = shape_of(annotation, view.camera)
             whole_px[annotation.token] += clear.area
             for other in sorted((source.annotations[n] for n in view.occluders), key=lambda a: a.token not in left):
-                rest = clear - likely_silhouette(other.vehicle_class, other.box, view.camera)
+                rest = clear - shape_of(other, view.camera)
                 revealed_px[annotation.token] += (clear.area - rest.area) * (other.token not in left)
                 clear = rest
     return {token: area_px / whole_px[token] for token, area_px in revealed_px.items() if area_px}
@@ -94,12 +93,7 @@ def _covered_share(annotation: Annotation, frame: Frame, edits: Sequence[Painted
         for edit, view, patch in patches:
             if in_front(camera, edit.box, annotation.box, view.outline & outline):
                 covered |= window.cut(patch.visible, patch.window)
-        own = likely_silhouette(annotation.vehicle_class, annotation.box, camera) & outline
-        covered_px += int((covered & window.fill(own)).sum())
+        covered_px += int((covered & window.fill(shape_of(annotation, camera))).sum())
     if not covered_px:
         return 0.0
-    outlines = (
-        likely_silhouette(annotation.vehicle_class, annotation.box, p.camera) & p.camera.window.polygon
-        for p in frame.pictures
-    )
-    return min(covered_px / float(sum(outline.area for outline in outlines)), 1.0)
+    return min(covered_px / float(sum(shape_of(annotation, p.camera).area for p in frame.pictures)), 1.0)

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import shapely
 
-from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.frames import Frame, Picture
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
@@ -19,42 +19,56 @@ from boxplace.splitting.completing import crop_around
 from boxplace.splitting.models import layer_model_folder
 from boxplace.store.stacks import StackProvenance, StackStore
 
+SHARD_FRAMES = 2  # A shard is held in memory, with every layer at full size.
 MIN_GROUP_PX = 24  # High.
 
 
 @dataclass(frozen=True)
 class Splitting:
-    """What every shard of a run shares. A shard is a scene."""
+    """What every shard of a run shares."""
 
     settings: SplitSettings
     dataset: Dataset
-    scenes: list[SceneEntry]
     model: Path
 
 
-def open_splitting(settings: SplitSettings) -> tuple[Splitting, StackStore]:
+class Part(NamedTuple):
+    """A shard: a few key frames of one scene."""
+
+    number: int
+    scene_number: int
+    first: int
+    frames: int
+
+
+def open_splitting(settings: SplitSettings) -> tuple[Splitting, list[Part], StackStore]:
     dataset, model = open_dataset(settings.dataroot, settings.version), layer_model_folder(settings.model)
     refuse_inside(settings.store, settings.dataroot)
     scenes = dataset.catalogue.select(settings.split, settings.scenes)
+    starts = [(scene, first) for scene in scenes for first in range(0, len(scene.samples), SHARD_FRAMES)]
+    parts = [Part(n, s.number, first, min(len(s.samples) - first, SHARD_FRAMES)) for n, (s, first) in enumerate(starts)]
     values = settings.model_dump(include={"seeds", "seed"}) | {"model": own_digest(model)}
-    provenance = StackProvenance.of_scenes(values, len(scenes), dataset, scenes, is_split=True)
-    job = Splitting(settings.model_copy(update={"store": absolute(settings.store)}), dataset, scenes, model)
-    return job, StackStore.open_for(job.settings.store, provenance)
+    provenance = StackProvenance.of_scenes(values, len(parts), dataset, scenes, is_split=True)
+    job = Splitting(settings.model_copy(update={"store": absolute(settings.store)}), dataset, model)
+    return job, parts, StackStore.open_for(job.settings.store, provenance)
 
 
-def split_scene(job: Splitting, number: int, advance: Callable[[int], None] = lambda _: None) -> list[str]:
+def split_part(job: Splitting, part: Part, advance: Callable[[int], None] = lambda _: None) -> list[str]:
     """Gives the reasons for which frames were skipped."""
     from boxplace.splitting.splitter import open_splitter  # Loads torch.
 
+    store, scene = StackStore(job.settings.store), job.dataset.catalogue.scenes[part.scene_number]
     splitter, stacks, faults = open_splitter(job.model), [], []
-    for frame in job.dataset.frames(job.scenes[number]):
+    for frame in job.dataset.frames(scene)[part.first : part.first + part.frames]:
         faults += [frame.fault] if frame.fault else []
         for picture in () if frame.fault else frame.pictures:
+            pixels = picture.read()
             for window in _groups(frame, picture):
-                stack = splitter.split(window.cut(picture.read()), job.settings.seeds, job.settings.seed)
-                stacks.append(replace(stack, name=f"{picture.file}@{window.left},{window.top}"))
+                stack = splitter.split(window.cut(pixels), job.settings.seeds, job.settings.seed)
+                name = f"{picture.file}@{window.left},{window.top}"
+                stacks.append(replace(stack, name=name, is_held_out=scene.held_out))
         advance(1)
-    StackStore(job.settings.store).commit(number, stacks)
+    store.commit(part.number, stacks)
     return faults
 
 

@@ -49,16 +49,18 @@ def open_layering(settings: LayeredSettings, prepare: Prepare = prepare_here) ->
     refuse_inside(settings.store, recording.dataset.dataroot)
     values |= settings.model_dump(include={"repaint", "repaint_base", "repaint_controlnet"})
     values |= {"vehicles": recording.generator.digest}
-    provenance = StackProvenance.of_scenes(values, job.shards, recording.dataset, recording.scenes)
+    has_bank = recording.generator.name == "transplant"
+    donors = recording.dataset.catalogue.donors_for(recording.scenes, settings.bank_scenes) if has_bank else []
+    provenance = StackProvenance.of_scenes(values, job.shards, recording.dataset, recording.scenes, donors)
     return job, StackStore.open_for(job.settings.store, provenance)
 
 
 def make_shard(job: Layering, number: int, advance: Callable[[int], None] = lambda _: None) -> None:
-    stacks = []
+    store, stacks = StackStore(job.settings.store), []
     for place, stack in enumerate(_scenes(job, number)):
         stacks += [replace(stack, name=f"{number * SHARD_SCENES + place:07}")] if stack else []
         advance(1)
-    StackStore(job.settings.store).commit(number, stacks)
+    store.commit(number, stacks)
 
 
 def _scenes(job: Layering, number: int) -> Iterator[Stack | None]:
@@ -68,12 +70,11 @@ def _scenes(job: Layering, number: int) -> Iterator[Stack | None]:
         if place % _SCENES_IN_A_PLACE == 0:
             sets = (Shoot(job.recording, rng) if job.recording else Town(int(rng.integers(1 << 30)), rng)).set
         brief = Brief(int(rng.choice(len(_SHARES), p=_SHARES)), settings.width_px, settings.height_px)
-        if not job.recording:
+        if job.recording:
+            fewer = (_tried(sets, replace(brief, enough=count), rng, _RECORDED_TRIES) for count in (2, 1))
+            yield next(filter(None, fewer), None)
+        else:
             yield town_scene(sets, brief, rng)
-            continue
-        # A recorded street may have no room for so many.
-        fewer = (replace(brief, vehicles=count) for count in range(brief.vehicles, 0, -1) or [0])
-        yield next(filter(None, (_tried(sets, one, rng, _RECORDED_TRIES) for one in fewer)), None)
 
 
 def town_scene(sets: Callable[[np.random.Generator], Set[Any] | None], brief: Brief, rng: np.random.Generator) -> Stack:

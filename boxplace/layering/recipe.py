@@ -1,7 +1,7 @@
 """Stands vehicles from front to back so that they overlap, frames them, and has each drawn alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -47,6 +47,7 @@ class Brief:
     width_px: int
     height_px: int
     must_overlap: bool = False  # Each vehicle overlaps another, and the window holds them all closely.
+    enough: int | None = None  # Fewer vehicles that will do, where there is no room for more.
 
 
 def make_scene[A: Actor](place: Set[A], brief: Brief, rng: np.random.Generator) -> Stack | None:
@@ -54,11 +55,14 @@ def make_scene[A: Actor](place: Set[A], brief: Brief, rng: np.random.Generator) 
     actors, outlines = list[A](), list[shapely.Polygon]()
     for _ in range(max(brief.vehicles, 1)):  # An empty scene is framed as if it had one.
         must_overlap = brief.must_overlap or rng.random() > _LOOSE_SHARE
-        for actor in filter(None, (_draw(place, actors, rng) for _ in range(_DRAWS))):
+        draws = _DRAWS * (4 if brief.enough and actors else 1)  # Where places are scarce, a good start is kept.
+        for actor in filter(None, (_draw(place, actors, rng) for _ in range(draws))):
             outline = likely_silhouette(actor.vehicle_class, actor.stance, place.camera)
             if _fits(actor, outline, actors, outlines, place.camera, must_overlap):
                 break
         else:
+            if brief.enough and len(actors) >= brief.enough:
+                break
             return None
         actors.append(actor)
         outlines.append(outline)
@@ -71,20 +75,19 @@ def make_scene[A: Actor](place: Set[A], brief: Brief, rng: np.random.Generator) 
     return _clipped(stack.keeping(shows), rng)
 
 
-def shrunk_stack(fine: Floats, width_px: int, actors: Sequence[Actor]) -> Stack:
+def shrunk_stack(fine: Iterable[Floats], width_px: int, actors: Sequence[Actor]) -> Stack:
     """Each pixel of each layer has its colour times alpha, alpha, its shadow, and its depth times alpha."""
-    size_px = width_px, round(width_px * fine.shape[1] / fine.shape[2])
-    halves = [cv2.resize(np.ascontiguousarray(half), size_px, interpolation=cv2.INTER_AREA) for half in _halves(fine)]
-    coarse = np.concatenate([halves[: len(fine)], halves[len(fine) :]], 3)
+    coarse = np.stack([_shrunk(layer, width_px) for layer in fine])
     coarse[..., [0, 1, 2, 5]] /= np.maximum(coarse[..., 3:4], 1e-3)
     levels = (255 * coarse[..., :5].clip(0, 1)).round().astype(np.uint8)
     classes = tuple(actor.vehicle_class for actor in actors)
     return Stack(levels[..., :4], levels[..., 4], coarse[..., 5].astype(np.float16), classes)
 
 
-def _halves(fine: Floats) -> list[Floats]:
-    """OpenCV shrinks at most four channels by a factor that is not whole."""
-    return [*fine[..., :3], *fine[..., 3:]]
+def _shrunk(layer: Floats, width_px: int) -> Floats:
+    """In halves: by a factor that is not whole, OpenCV shrinks at most four channels."""
+    size_px = width_px, round(width_px * layer.shape[0] / layer.shape[1])
+    return np.dstack([cv2.resize(half, size_px, interpolation=cv2.INTER_AREA) for half in np.dsplit(layer, 2)])
 
 
 def _draw[A: Actor](place: Set[A], actors: Sequence[A], rng: np.random.Generator) -> A | None:

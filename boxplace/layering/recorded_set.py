@@ -1,8 +1,8 @@
 """Layered scenes on a dataset's own pictures, with the vehicles that `transplant` or `render` would put there."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -18,7 +18,7 @@ from boxplace.edits.protocol import PaintRequest
 from boxplace.edits.types import Declined, Edit, Slot, Spot
 from boxplace.edits.views import View
 from boxplace.errors import BoxplaceError
-from boxplace.generators.choice import GENERATORS, GeneratorChoice
+from boxplace.generators.choice import GeneratorChoice, choose_generator
 from boxplace.geometry.windows import Window
 from boxplace.layer_settings import LayeredSettings
 from boxplace.layering.recipe import Actor, shrunk_stack
@@ -26,7 +26,7 @@ from boxplace.planning.planner import Planner
 from boxplace.planning.site import Site
 from boxplace.planning.sizes import Fleet
 from boxplace.preparing.scene_cache import Prepare
-from boxplace.settings import AugmentSettings, RenderSettings, SelectionSettings
+from boxplace.settings import AugmentSettings, BankSettings, RenderSettings
 from boxplace.stacks import Stack
 
 _FRAMES = 4  # Of one scene, in one shoot.
@@ -45,13 +45,13 @@ class Recording:
 
 
 def plan_recording(layered: LayeredSettings, prepare: Prepare) -> Recording:
-    names = {"dataroot", "store", *SelectionSettings.model_fields, *RenderSettings.model_fields}
+    names = {"dataroot", "store", *BankSettings.model_fields, *RenderSettings.model_fields}
     settings = AugmentSettings(**{name: getattr(layered, name) for name in names})
     dataset = open_dataset(settings.dataroot, settings.version)
     if not (scenes := [s for s in dataset.catalogue.select(settings.split, settings.scenes) if not s.lacks]):
         raise BoxplaceError(f"{dataset.dataroot}: none of these scenes can be edited")
     choice, fleet = (
-        GENERATORS[settings.chosen_generator].choose(settings, dataset, scenes, prepare),
+        choose_generator(settings, dataset, scenes, prepare),
         Fleet(dataset, scenes),
     )
     if not (classes := {name: donors or 1 for name, donors in choice.classes.items() if fleet.specimens(name)}):
@@ -68,8 +68,7 @@ class Shoot:
         self.planner = Planner(dataset, scene, timeline, {}, recording.fleet, recording.settings)
         samples = rng.permutation(scene.samples)[:_FRAMES].tolist()
         self.planner.screen([Slot("", "", spot=Spot(sample, 0, 0, 0)) for sample in samples])
-        kind, daylight = GENERATORS[recording.generator.name], Daylight(timeline.keys, scene.location)
-        self.generator = kind.load(recording.settings, recording.generator, daylight)
+        self.generator = recording.generator.load(recording.settings, Daylight(timeline.keys, scene.location))
         self._views = [(site, picture) for site in self.planner.sites.values() for picture in site.frame.pictures]
 
     def set(self, rng: np.random.Generator) -> RecordedSet | None:
@@ -89,6 +88,8 @@ class RecordedSet:
     def stand(
         self, at_m: Floats, yaw_rad: float, others: Sequence[RecordedActor], rng: np.random.Generator
     ) -> RecordedActor | None:
+        if not self._site.road.contains(np.append(at_m, 0)[None])[0]:
+            return None
         planner, ego, weights = self._shoot.planner, self._site.frame.world_from_ego, self._shoot.classes
         x_m, y_m, _ = ego.inverse().apply(np.append(at_m, ego.translation_m[2]))
         spot = Spot(self._site.frame.token, x_m, y_m, math.degrees(yaw_rad - ego.yaw_rad))
@@ -96,6 +97,9 @@ class RecordedSet:
         try:
             # No label is written, so a donor may stand at whatever heading it was seen from.
             draft = planner.propose(Slot("", name, tolerance_deg=180), spot, rng)
+            outline = self.camera.outline(draft.box)
+            if not outline.area or self._shows_vehicles(Window.fitting(Window.around(outline), 2), 4):
+                return None
             placed = [other.edit for other in others]
             edit = self._shoot.generator.cast(draft, placed, partial(planner.refit, draft, spot))
         except Declined:
@@ -104,20 +108,29 @@ class RecordedSet:
         return RecordedActor(name, edit.stance, edit, view) if view and not view.occluders else None
 
     def shoot(self, actors: Sequence[RecordedActor], window: Window, width_px: int) -> Stack | None:
-        camera, real = self.camera, [a.box for a in self._site.frame.annotations if a.vehicle_class]
-        if (shapely.area(camera.outlines(real) & window.polygon) > _SPECK_SHARE * window.area_px).any():
+        if self._shows_vehicles(window):
             return None
-        pixels, rays = self._picture.read(), camera.rays(window.pixels())
-        fine = np.zeros((1 + len(actors), window.height, window.width, 6), np.float32)
-        fine[0, ..., :3], fine[0, ..., 3], fine[0, ..., 5] = window.cut(pixels) / 255, 1, self._depth_m(window, rays)
-        nothing = np.zeros(pixels.shape[:2], bool)
-        layers = self._shoot.generator.paint([PaintRequest(a.edit, a.view, pixels, nothing) for a in actors])
-        for own, actor, layer in zip(fine[1:], actors, layers, strict=True):
-            parts: list[Floats] = [layer.colour / 255 * layer.alpha[..., None], layer.alpha, layer.shadow]
-            own[..., :5] = window.cut(np.dstack(parts), layer.window)
-            middle_m = camera.depth_m(actor.stance.centre_m)
-            own[..., 5] = own[..., 3] * np.minimum(actor.stance.entry(camera.position_m, rays), middle_m)
-        return shrunk_stack(fine, width_px, actors)
+        stack = shrunk_stack(self._layers(actors, window), width_px, actors)
+        return replace(stack, is_held_out=self._shoot.planner.scene.held_out)
+
+    def _layers(self, actors: Sequence[RecordedActor], window: Window) -> Iterator[Floats]:
+        pixels, rays = self._picture.read(), self.camera.rays(window.pixels())
+        fine = np.zeros((window.height, window.width, 6), np.float32)
+        fine[..., :3], fine[..., 3], fine[..., 5] = window.cut(pixels) / 255, 1, self._depth_m(window, rays)
+        yield fine
+        requests = [PaintRequest(a.edit, a.view, pixels, np.zeros(pixels.shape[:2], bool)) for a in actors]
+        for actor, layer in zip(actors, self._shoot.generator.paint(requests), strict=True):
+            depth_m = self.camera.box_depth_m(actor.stance, self.camera.rays(layer.window.pixels()))
+            colour = layer.colour / 255 * layer.alpha[..., None]
+            parts: list[Floats] = [colour, layer.alpha, layer.shadow, depth_m * layer.alpha]
+            yield window.cut(np.dstack(parts).astype(np.float32), layer.window)
+
+    def _shows_vehicles(self, window: Window, growth: float = 1) -> bool:
+        """Real ones, which would be in the background. The window's area may yet grow so many times."""
+        outlines = next(lines for lines in self._site.sightlines if lines.camera is self.camera).outlines
+        is_vehicle = [bool(annotation.vehicle_class) for annotation in self._site.frame.annotations]
+        areas_px = shapely.area(outlines[is_vehicle] & window.polygon)
+        return bool((areas_px > _SPECK_SHARE * growth * window.area_px).any())
 
     def _depth_m(self, window: Window, rays: Floats) -> Floats:
         """The source's own, or else that of level ground."""

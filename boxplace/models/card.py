@@ -121,17 +121,17 @@ def read_card(folder: Path) -> ModelCard:
 
 
 def read_layer_card(folder: Path) -> LayerCard:
-    if isinstance(card := read_any_card(folder), ModelCard):
+    if isinstance(card := read_any_card(folder, "train-layers"), ModelCard):
         raise BoxplaceError(f"{folder}: paints vehicles, and is no layer model; `boxplace train-layers` makes those")
     return card
 
 
-def read_any_card(folder: Path) -> Card:
+def read_any_card(folder: Path, command: str = "train") -> Card:
     path = folder / CARD_FILE
     if not folder.is_dir():
-        raise BoxplaceError(f"{folder}: no such model folder; `boxplace train` makes one")
+        raise BoxplaceError(f"{folder}: no such model folder; `boxplace {command}` makes one")
     if not path.is_file():
-        raise BoxplaceError(f"{folder}: not a boxplace model (no {CARD_FILE}); `boxplace train` makes one")
+        raise BoxplaceError(f"{folder}: not a boxplace model (no {CARD_FILE}); `boxplace {command}` makes one")
     try:
         card = _CARDS.validate_json(path.read_bytes())
     except ValidationError as error:

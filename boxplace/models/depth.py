@@ -9,6 +9,7 @@ import torch
 
 from boxplace.arrays import Floats, Pixels
 from boxplace.models.eyes import normalised, pretrained
+from boxplace.models.sampler import as_pixels
 
 
 @cache
@@ -24,10 +25,9 @@ def inverse_depth(square: Pixels, source: str) -> Floats:
     network = _network(source)
     side_px = network.config.backbone_config.image_size
     output = network(normalised(cv2.resize(square, (side_px, side_px), interpolation=cv2.INTER_CUBIC)[None]))
-    return cv2.resize(np.asarray(output.predicted_depth[0].cpu()), square.shape[1::-1])
+    return cv2.resize(np.asarray(output.predicted_depth[0].float().cpu()), square.shape[1::-1])
 
 
 def inverse_depths(pictures: torch.Tensor, source: str) -> torch.Tensor:
     """For a batch in [-1, 1]."""
-    levels = ((pictures + 1) * 127.5).byte().movedim(1, 3).cpu().numpy()
-    return torch.from_numpy(np.stack([inverse_depth(one, source) for one in levels]))[:, None].to(pictures)
+    return torch.from_numpy(np.stack([inverse_depth(one, source) for one in as_pixels(pictures)]))[:, None].to(pictures)

@@ -6,7 +6,7 @@ from pathlib import Path
 from upath import UPath
 
 from boxplace.drafts import DRAFT, shared
-from boxplace.errors import BoxplaceError
+from boxplace.errors import BoxplaceError, renamed
 from boxplace.files import cache, digest
 from boxplace.locations import Location, reaching
 from boxplace.models.card import CARD_FILE, CHECKPOINT_FILE, model_files, read_any_card
@@ -19,17 +19,15 @@ def local_copy(place: Location) -> Path:
         return place
     stamps = _stamps(place)
     if CARD_FILE not in stamps:
-        raise BoxplaceError(f"{place}: not a boxplace model (no {CARD_FILE}); `boxplace train` makes one")
+        raise BoxplaceError(f"{place}: not a boxplace model (no {CARD_FILE})")
     if not (folder := cache() / "models" / digest(str(place), stamps)).exists():
         log.info(f"Fetching {place}")
         with shared(folder) as draft:
             download(place, stamps, draft)
             if _stamps(place) != stamps:
                 raise BoxplaceError(f"{place}: changed while it was read; is it being trained?")
-            try:
+            with renamed(draft, place):
                 model_files(draft)
-            except BoxplaceError as error:
-                raise BoxplaceError(str(error).replace(str(draft), str(place))) from None
     return folder
 
 

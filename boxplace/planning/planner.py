@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import shapely
 
 from boxplace.arrays import Floats
 from boxplace.datasets.catalogue import SceneEntry
@@ -15,7 +14,7 @@ from boxplace.datasets.index import Dataset
 from boxplace.datasets.inferred_road import infer_road
 from boxplace.datasets.timeline import Timeline
 from boxplace.edits.types import Declined, Edit, Slot, Spot, Track
-from boxplace.edits.views import is_behind
+from boxplace.edits.views import is_behind, uncovered
 from boxplace.files import seeded
 from boxplace.geometry.poses import Pose
 from boxplace.meshes.standins import likely_silhouette
@@ -255,9 +254,5 @@ def _clear_share(edit: Edit, everyone: Sequence[Edit]) -> float:
         ]
         own = likely_silhouette(edit.slot.vehicle_class, edit.box, view.camera) & view.outline
         whole_px += own.area
-        shown_px += (
-            (own - shapely.union_all([likely_silhouette(name, box, view.camera) for name, box in nearer])).area
-            if nearer
-            else own.area
-        )
+        shown_px += uncovered(own, [likely_silhouette(name, box, view.camera) for name, box in nearer]).area
     return shown_px / max(whole_px, 1)

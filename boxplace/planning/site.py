@@ -12,7 +12,7 @@ from boxplace.datasets.frames import Frame
 from boxplace.datasets.ground import Ground, GroundPatch
 from boxplace.datasets.road import Road
 from boxplace.edits.types import SCORED_RANGE_M, Declined, Edit, Spot
-from boxplace.edits.views import KERB_M, Sightlines, View, is_behind, veiled_share
+from boxplace.edits.views import KERB_M, Sightlines, View, is_behind, uncovered, veiled_share
 from boxplace.geometry.boxes import FACES, Box
 from boxplace.geometry.poses import Pose
 from boxplace.planning.free_road import FreeRoad
@@ -171,7 +171,7 @@ def _clear_px(box: Box, views: Sequence[View], edits: Sequence[Edit]) -> float:
     area_px = 0.0
     for view in views:
         nearer = [v.outline for edit in edits for v in edit.views if is_behind(view, box, v, edit.box)]
-        area_px += (view.clear - shapely.union_all(nearer)).area if nearer else view.clear.area
+        area_px += uncovered(view.clear, nearer).area
     return area_px
 
 

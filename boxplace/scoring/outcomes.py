@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +13,11 @@ from pydantic import BaseModel
 
 from boxplace.datasets.frames import Annotation, Frame
 from boxplace.datasets.index import Dataset
-from boxplace.edits.views import in_front
+from boxplace.edits.views import in_front, shape_of
 from boxplace.errors import BoxplaceError, suggest
 from boxplace.export.source import source_of, variant_shards
 from boxplace.geometry.boxes import Box
 from boxplace.geometry.poses import wrap_rad
-from boxplace.meshes.standins import likely_silhouette
 from boxplace.progress import log
 from boxplace.scoring.results import CLASS_RANGES_M, MATCH_DISTANCE_M, Detection, detection_class, match, read_results
 from boxplace.settings import TWO_WHEELERS, VEHICLE_CLASSES
@@ -28,7 +27,6 @@ from boxplace.suites.manifest import CONTROL, STORE, Case, Manifest, read_manife
 
 NEARBY_M = 4.0  # The devkit's widest match.
 HIDDEN_SHARE = 0.1  # Of a real object's pixels or lidar returns.
-Results = Mapping[str, Sequence[Detection]]
 
 
 class Outcome(Case):
@@ -203,8 +201,8 @@ def _matched(labels: Sequence[Annotation], detections: Sequence[Detection]) -> d
 def lost_object(variant: str, frame: Frame, before: Annotation, after: Annotation, new: Sequence[Annotation]) -> Lost:
     whole_px = covered_px = 0.0
     for camera in (picture.camera for picture in frame.pictures):
-        own = likely_silhouette(before.vehicle_class, before.box, camera) & camera.window.polygon
-        overlaps = [(label.box, likely_silhouette(label.vehicle_class, label.box, camera) & own) for label in new]
+        own = shape_of(before, camera)
+        overlaps = [(label.box, shape_of(label, camera) & own) for label in new]
         whole_px += own.area
         covered_px += shapely.union_all(
             [part for box, part in overlaps if in_front(camera, box, before.box, part)]

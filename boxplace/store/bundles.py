@@ -86,6 +86,10 @@ def found(nodes: Nodes, root: dict[str, Any]) -> None:
         nodes.put_group("", root)
 
 
+def first_difference(old: dict[str, Any], new: dict[str, Any]) -> str | None:
+    return next((name for name in new | old if old.get(name) != new.get(name)), None)
+
+
 def read_root[R: BaseModel](nodes: Nodes, key: str, kind: type[R], what: str) -> R:
     try:
         return kind.model_validate((nodes.attributes("") or {})[key])

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from boxplace.arrays import Floats, Ints, Pixels
 from boxplace.datasets.clouds import BACKGROUND, LIDAR_FIELDS, RADAR_FIELDS, Cloud, CloudChange
 from boxplace.datasets.frames import Frame
-from boxplace.edits.types import Patch
+from boxplace.edits.types import Patch, pasted
 from boxplace.files import digest_files
 from boxplace.geometry.windows import Window
 from boxplace.store.tables import Row, annotations_of, make_table, pose_row
@@ -65,10 +65,7 @@ class ShardData:
             yield Patch(row.channel, window, block[..., :3], block[..., 3] > 0, block[..., 3] == _VISIBLE)
 
     def edited(self, file: str, source: Pixels) -> Pixels:
-        picture = source.copy()
-        for patch in self.patches_of(self._of_file("patches", file)):
-            picture[patch.window.slices()] = patch.pixels
-        return picture
+        return pasted(source, self.patches_of(self._of_file("patches", file)))
 
     def change(self, file: str) -> CloudChange:
         for row in self._of_file("clouds", file).itertuples():

@@ -12,7 +12,7 @@ from boxplace.errors import BoxplaceError
 from boxplace.files import digest
 from boxplace.locations import Location, located
 from boxplace.stacks import Stack
-from boxplace.store.bundles import Bundles, Manifest, found, read_root
+from boxplace.store.bundles import Bundles, Manifest, first_difference, found, read_root
 from boxplace.store.nodes import Nodes
 
 _ROOT = "boxplace_layers"
@@ -29,14 +29,20 @@ class StackProvenance(BaseModel):
 
     @classmethod
     def of_scenes(
-        cls, settings: dict[str, Any], shards: int, dataset: Dataset, scenes: Sequence[SceneEntry], **more: Any
+        cls,
+        settings: dict[str, Any],
+        shards: int,
+        dataset: Dataset,
+        scenes: Sequence[SceneEntry],
+        donors: Sequence[SceneEntry] = (),
+        **more: Any,
     ) -> StackProvenance:
         return cls(
             settings=settings
             | {"dataset": dataset.fingerprint, "choice_of_scenes": digest([s.number for s in scenes])},
             shards=shards,
-            scenes=tuple(scene.name for scene in scenes),
-            held_out_scenes=tuple(scene.name for scene in scenes if scene.held_out),
+            scenes=tuple(dict.fromkeys(scene.name for scene in (*scenes, *donors))),
+            held_out_scenes=tuple(dict.fromkeys(scene.name for scene in (*scenes, *donors) if scene.held_out)),
             **more,
         )
 
@@ -47,6 +53,7 @@ class _Entry(BaseModel):
     height_px: int
     classes: tuple[str, ...]
     is_crowded: bool
+    is_held_out: bool = False
 
 
 class _StackManifest(Manifest):
@@ -66,7 +73,7 @@ class StackStore:
         found(Nodes(path), {_ROOT: provenance.model_dump(mode="json")})
         store = cls(path)
         old, new = store.provenance.settings, provenance.model_dump(mode="json")["settings"]
-        if name := next((name for name in new | old if old.get(name) != new.get(name)), None):
+        if name := first_difference(old, new):
             raise BoxplaceError(f"{path}: was made with another {name.replace('_', ' ')}; name a new store")
         for name in ("attempts", "shards"):
             store._nodes.put_group(name, {})
@@ -92,9 +99,12 @@ class StackStore:
                 height_px=one.layers.shape[1],
                 classes=one.classes,
                 is_crowded=one.is_crowded,
+                is_held_out=one.is_held_out,
             )
             for one in stacks
         ]
+        if StackStore(self.path).provenance != self.provenance:
+            raise BoxplaceError(f"{self.path}: has been replaced by another run's store")
         self._bundles.publish(_node(number), arrays, _COLUMNS, stacks=entries)
 
     def read(self, number: int) -> list[Stack]:
@@ -104,7 +114,8 @@ class StackStore:
             shape = (1 + len(entry.classes), entry.height_px, entry.width_px)
             rows = slice(start, start := start + int(np.prod(shape)))
             block, own_m = pixels[rows].reshape(*shape, 5), depths_m[rows].reshape(shape)
-            stacks.append(Stack(block[..., :4], block[..., 4], own_m, entry.classes, entry.name, entry.is_crowded))
+            facts = entry.model_dump(exclude={"width_px", "height_px"})
+            stacks.append(Stack(block[..., :4], block[..., 4], own_m, **facts))
         return stacks
 
     def __iter__(self) -> Iterator[Stack]:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from boxplace.errors import BoxplaceError
 from boxplace.files import digest
 from boxplace.locations import Location, located
-from boxplace.store.bundles import Bundles, Manifest, found, read_root
+from boxplace.store.bundles import Bundles, Manifest, first_difference, found, read_root
 from boxplace.store.nodes import DamagedError, LazyArray, Nodes
 from boxplace.store.shard import SHARD_ARRAYS, SHARD_TABLES, ShardData, ShardSummary
 from boxplace.store.tables import column_names, from_arrays, to_arrays
@@ -52,7 +52,7 @@ class Store:
         found(nodes, root)
         store = cls(path)
         old, new = store.provenance.identity(), provenance.identity()
-        if name := next((name for name in new | old if old.get(name) != new.get(name)), None):
+        if name := first_difference(old, new):
             raise BoxplaceError(f"{path}: {_difference(name, old.get(name), provenance)}")
         if store.provenance.dataroot != provenance.dataroot:  # The same data has moved.
             nodes.put_group("", root, replace=True)
@@ -141,5 +141,7 @@ def _node(key: str | None) -> str:
 def _difference(name: str, old: object, provenance: Provenance) -> str:
     if name == "source_fingerprint":
         return f"the tables or maps of {provenance.dataroot} have changed since; restore them, or name a new store"
+    if name == "layer_model" and old is None:
+        return "was made without a layer model; add --no-reveal, or name a new store"
     change = f" ({old}, not {provenance.settings[name]})" if name in provenance.settings else ""
     return f"was made with another {name.replace('_', ' ')}{change}; name a new store"

@@ -1,1 +1,1 @@
-"""Trains the box-conditioned inpainting model."""
+"""Trains the inpainter and the layer model, in one loop."""

@@ -47,7 +47,7 @@ class _Stage(Loop[LayerModel]):
     def __init__(self, settings: TrainLayersSettings, recipe: Recipe, steps: int | None) -> None:
         super().__init__(settings, replace(recipe, batch=settings.batch or recipe.batch), steps)
         self.settings, store = settings, StackStore(settings.store)
-        self._examples = store.read(0)
+        self._examples = list(itertools.islice(store, max(settings.previews, 1)))
         height_px, width_px = self._examples[0].layers.shape[1:3]
         self.model = LAYER_PRESETS[settings.preset].build(settings, width_px, height_px)
         step_px = self.model.codec.patch_px << max(len(self.model.unet.down_blocks) - 1, 1)
@@ -178,9 +178,7 @@ class LayerStage(_Stage):
             reading, clean = model.read(batch.pictures()), model.encode(batch.layers())
         noisy, timesteps, target = self._noised(clean)
         guide = model.guide(batch.pictures(), reading)
-        # With several processes, every weight must take part in every step.
-        is_lateral = self.accelerator.num_processes > 1 or self.state.step % _ALONE_EVERY > 0
-        output = model.predict(noisy, timesteps, guide._replace(is_lateral=is_lateral))
+        output = model.predict(noisy, timesteps, guide._replace(is_lateral=self.state.step % _ALONE_EVERY > 0))
         errors = (output - target).square().mean((0, 2, 3, 4))
         colours = (errors[:-1].sum() + _BACKGROUND_WEIGHT * errors[-1]) / len(errors)
         # Under heavy noise, only a model that predicts the picture gives one that can be segmented.
@@ -199,7 +197,8 @@ def check_layer_settings(settings: TrainLayersSettings) -> None:
     store, preset = StackStore(settings.store), LAYER_PRESETS[settings.preset]
     if store.provenance.is_split:
         raise BoxplaceError(f"{store.path}: holds a model's guesses; `boxplace layered-scenes` makes true layers")
-    store.counts()  # An unfinished store is refused.
+    if not sum(store.counts()):
+        raise BoxplaceError(f"{store.path}: holds no scene")
     check_model_destination(settings.model, store.path, [stage.subfolder for stage in stages(settings)])
     for recipe in filter(None, (preset.base, preset.reader, preset.layers)):
         check_gpus(settings.gpus, settings.batch or recipe.batch)

@@ -137,7 +137,7 @@ def bank(dataroot: DatarootPath, picture: PicturePath, **values: Any) -> None:
     """Show the donors that transplant would use, as a contact sheet."""
     from PIL import Image
 
-    from boxplace.bank.cutting import cut_donors
+    from boxplace.bank.cutting import donor_files
     from boxplace.bank.matching import Bank
     from boxplace.bank.sheet import contact_sheet
     from boxplace.datasets.opening import open_dataset
@@ -146,8 +146,7 @@ def bank(dataroot: DatarootPath, picture: PicturePath, **values: Any) -> None:
     settings = make_settings(PrepareSettings, given(values) | {"dataroot": dataroot})
     dataset = open_dataset(dataroot, settings.version)
     save = new_picture(picture, dataroot)
-    scenes = dataset.catalogue.donors_for(dataset.catalogue.select(settings.split), settings.bank_scenes)
-    donors = Bank(prepare_here(cut_donors, dataset, scenes, "donors"))
+    donors = Bank(donor_files(dataset, dataset.catalogue.select(settings.split), settings.bank_scenes, prepare_here))
     save(Image.fromarray(contact_sheet(donors.table)))
     counts = ", ".join(f"{name} {count}" for name, count in donors.instances_by_class().most_common())
     log.info(f"{picture}: {len(donors.table):,} views. Vehicles: {counts or 'none'}")

@@ -19,9 +19,9 @@ from boxplace.splitting.sheet import stack_sheet
 from boxplace.store.stacks import StackStore
 from boxplace_flows.declaring import settings_flow
 from boxplace_flows.defaults import with_dataset, with_output, with_registry_model
-from boxplace_flows.prepare import call_name, prepare_on, require_meshes, require_source
+from boxplace_flows.prepare import prepare_on, require_meshes, require_source
 from boxplace_tasks.cluster import Workers
-from boxplace_tasks.steps import make_layered_shard, split_scene
+from boxplace_tasks.steps import make_layered_shard, split_part
 from boxplace_tasks.tracking import Run, tracked
 
 _SHOWN = 8
@@ -52,16 +52,16 @@ def make_layered_scenes(values: dict[str, Any], config: Path | None) -> str:
 def split_layers(values: dict[str, Any], config: Path | None) -> str:
     """Splits each group of overlapping vehicles in a dataset's key frames into layers."""
     values = with_registry_model(with_output(with_dataset(values, config), config, "store"), config)
-    job, store = open_splitting(settings := make_settings(SplitSettings, values, config))
+    job, parts, store = open_splitting(settings := make_settings(SplitSettings, values, config))
     with Workers(settings) as workers, tracked("split", settings) as run:
-        missing = store.missing()
-        require_source(workers, job.dataset, job.scenes)
+        missing, scenes = [parts[number] for number in store.missing()], job.dataset.catalogue.scenes
+        require_source(workers, job.dataset, [scenes[part.scene_number] for part in parts])
         workers.require(store.path / "zarr.json", "the store")
         if settings.model:
             workers.require(job.model / CARD_FILE, "the model")
-        calls = {call_name(job.scenes[number]): {"job": job, "number": number} for number in missing}
-        progress = Progress("Splitting", sum(len(job.scenes[number].samples) for number in missing), "frames")
-        for line in skipped_frames([cause for causes in workers.map(split_scene, calls, progress) for cause in causes]):
+        calls = {f"shard {p.number} ({scenes[p.scene_number].name})": {"job": job, "part": p} for p in missing}
+        progress = Progress("Splitting", sum(part.frames for part in missing), "frames")
+        for line in skipped_frames([cause for causes in workers.map(split_part, calls, progress) for cause in causes]):
             log.warning(line)
         count, crowded = _account(store, run), store.crowded()
         run.metrics({"crowded": len(crowded)})

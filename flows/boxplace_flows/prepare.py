@@ -1,15 +1,16 @@
 """The flow `prepare-nuscenes`."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from boxplace.bank.cutting import cut_donors
-from boxplace.checks.pose import study_poses
+from boxplace.bank.cutting import donor_files
+from boxplace.checks.pose import pose_files
 from boxplace.datasets.catalogue import SceneEntry
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
-from boxplace.labels.habits import HABIT_SCENES, measure_habits
+from boxplace.labels.habits import habit_files
 from boxplace.preparing.crops import crops_for
 from boxplace.preparing.scene_cache import SceneStep, if_prepared
 from boxplace.progress import Progress, log
@@ -29,16 +30,10 @@ def prepare_nuscenes(values: dict[str, Any], config: Path | None) -> None:
     scenes = dataset.catalogue.select(settings.split, settings.scenes)
     dataset.cut_roads(scenes)
     with Workers(settings) as workers:
-        donors = dataset.catalogue.donors_for(scenes, settings.bank_scenes)
-        prepare_on(workers, cut_donors, dataset, donors, "donors")
-        prepare_on(workers, study_poses, dataset, donors, "views for the heading checker")
-        prepare_on(
-            workers,
-            measure_habits,
-            dataset,
-            dataset.catalogue.donors_for(scenes, HABIT_SCENES),
-            "lidar and radar samples",
-        )
+        prepare = partial(prepare_on, workers)
+        donor_files(dataset, scenes, settings.bank_scenes, prepare)
+        pose_files(dataset, scenes, settings.bank_scenes, prepare)
+        habit_files(dataset, scenes, prepare)
         cut_crops(workers, dataset, scenes)
 
 

@@ -31,8 +31,8 @@ def make_layered_shard(job: making.Layering, number: int, topic: str) -> None:
 
 
 @step
-def split_scene(job: datasets.Splitting, number: int, topic: str) -> list[str]:
-    return datasets.split_scene(job, number, reporter(topic))
+def split_part(job: datasets.Splitting, part: datasets.Part, topic: str) -> list[str]:
+    return datasets.split_part(job, part, reporter(topic))
 
 
 @step

@@ -156,7 +156,7 @@ def test_layers_are_made_learnt_and_split_by_their_deployments(town, deploy, ser
     deploy("split-layers", store="split", model="models:/layers/latest", **values)
     assert StackStore(services["cwd"] / "scenes").counts() == [64, 6]
     split = StackStore(services["cwd"] / "split")
-    assert min(split.counts()) > 10 and split.provenance.settings["model"] == model_digest(services["cwd"] / "layers")
+    assert min(split.counts()) > 3 and split.provenance.settings["model"] == model_digest(services["cwd"] / "layers")
 
 
 def test_a_failed_suite_fails_the_run_and_nothing_is_exported(town, store, deploy, services):

@@ -48,7 +48,7 @@ def test_stable_diffusions_preset_trains_around_its_frozen_unet(layered, tiny_de
     values = BRIEF | {"preset": "sd2", "base": str(twin), "batch": 1}
     card = train_layers(TrainLayersSettings(store=store.path, model=tmp_path / "model", **values), notebook)
     model = load_layer_model(tmp_path / "model")
-    assert card.objects == 6 and len(model.added.joints) == 5
+    assert card.objects == 6 and len(model.added.joints) == 6
     model.card = card.model_copy(update={"timesteps": (900, 500)})
     picture = store.read(0)[0].composite()[..., :3]
     assert (Splitter(LayerSampler(model)).split(picture, seeds=1).composite()[..., :3] == picture).all()

@@ -11,7 +11,7 @@ from boxplace.benchmarking.layers.scores import means, score
 from boxplace.benchmarking.layers.splits import unseen_scenes
 from boxplace.errors import BoxplaceError
 from boxplace.layer_settings import SplitSettings, TrainLayersSettings
-from boxplace.layering.datasets import open_splitting, split_scene
+from boxplace.layering.datasets import open_splitting, split_part
 from boxplace.models.card import TOWN_LAYER_MODEL, TOWN_MODEL
 from boxplace.preparing.scene_cache import read_rows
 from boxplace.splitting.pictures import split_picture
@@ -83,13 +83,12 @@ def test_bad_pictures_and_models_are_named(town, augment, truths, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_dataset_is_split_group_by_group_and_its_guesses_train_nothing(swept, tmp_path, monkeypatch):
-    job, store = open_splitting(SplitSettings(dataroot=swept.dataroot, store=tmp_path / "store", seeds=1))
-    frame = swept.frames(job.scenes[0])[0]
-    monkeypatch.setattr(type(swept), "frames", lambda *_: [frame])
-    assert split_scene(job, 0) == [] and store.missing() == []
+def test_a_dataset_is_split_group_by_group_and_its_guesses_train_nothing(town, tmp_path):
+    job, parts, store = open_splitting(SplitSettings(dataroot=town.dataroot, store=tmp_path / "store", seeds=1))
+    frame = town.frames(town.catalogue.scenes[1])[2]
+    assert split_part(job, parts[3]._replace(frames=1)) == [] and store.missing() == [0, 1, 2, 4, 5]
     agreements = []
-    for stack in store:
+    for stack in store.read(3):
         file, corner = stack.name.split("@")
         left, top = map(int, corner.split(","))
         numbers = next(p for p in frame.pictures if p.file == file).exact_masks()[top:, left:]

@@ -1,6 +1,5 @@
 """The paper's sampler, written as it reads: the peer that the product's is timed against."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from boxplace.models.layers.model import Guide
 from boxplace.models.layers.ordering import composite
-from boxplace.models.layers.sampler import Draws, LayerSampler
+from boxplace.models.layers.sampler import LayerSampler
 
 
 def order_by_compositing(layers: Tensor, masks: Tensor, pictures: Tensor) -> Tensor:
@@ -25,9 +24,9 @@ def order_by_compositing(layers: Tensor, masks: Tensor, pictures: Tensor) -> Ten
 class NaiveSampler(LayerSampler):
     """One seed after the other, guidance back through the UNet, and a composite for every order."""
 
-    def draw(self, picture: Tensor, seeds: Sequence[int]) -> Draws:
-        draws = [LayerSampler.draw(self, picture, [seed]) for seed in seeds]
-        return Draws(*map(torch.cat, zip(*draws, strict=True)))
+    @property
+    def batch(self) -> int:
+        return 1
 
     def _denoised(self, noisy: Tensor, timestep: Tensor, guide: Guide, picture: Tensor) -> tuple[Tensor, Guide]:
         model = self.model

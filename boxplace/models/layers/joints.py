@@ -51,8 +51,10 @@ class Joint(nn.Module):
         self.lateral, self.lateral_gate = Lateral(channels, lateral_width, layers), Gate()
 
     def forward(self, values: Tensor, addition: Tensor, is_lateral: bool) -> Tensor:
-        values = self.adapter_gate(values, addition)
-        return self.lateral_gate(values, self.lateral(values)) if is_lateral else values  # type: ignore[no-any-return]
+        joined: Tensor = self.adapter_gate(values, addition)
+        if is_lateral or self.training:  # With several processes, every weight must take part in every step.
+            joined = self.lateral_gate(joined, self.lateral(joined) * is_lateral)
+        return joined
 
 
 def sites(unet: Any) -> Iterator[tuple[nn.Module, int]]:

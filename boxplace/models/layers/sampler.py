@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import batched
 from typing import NamedTuple
 
 import torch
@@ -29,9 +30,19 @@ class LayerSampler:
     prior_weight: float = 0.02
     moves: bool = True  # Permute, erase and sort.
 
-    @torch.no_grad()
+    @property
+    def batch(self) -> int:
+        """Of seeds. Guidance through a VAE keeps gigabytes for each layer."""
+        return 8 if self.model.card.patch_px else 1
+
     def draw(self, picture: Tensor, seeds: Sequence[int]) -> Draws:
-        """For a batch of one picture. Noise is drawn on the CPU, so that neither device nor batch changes it."""
+        """For a batch of one picture."""
+        parts = [self._draw(picture, some) for some in batched(seeds, self.batch, strict=False)]
+        return Draws(*map(torch.cat, zip(*parts, strict=True)))
+
+    @torch.no_grad()
+    def _draw(self, picture: Tensor, seeds: Sequence[int]) -> Draws:
+        """Noise is drawn on the CPU, so that neither the device nor the batch changes it."""
         model, generators = self.model, [torch.Generator().manual_seed(seed) for seed in seeds]
         with fast_precision(model.device):
             guide = self._guide(picture, len(seeds))

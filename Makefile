@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # pip is told not to compile, so with this set each process would compile torch and Prefect again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint up docs install town-model town-judge
+.PHONY: demo test lint up docs install town-model town-layers town-judge
 
 demo: install
 	$(BIN)/boxplace demo
@@ -48,6 +48,13 @@ town-model: install
 	cp -R $(TOWN_WORK)/model/. boxplace/models/town
 	rm boxplace/models/town/checkpoint.safetensors boxplace/models/town/fast/checkpoint.safetensors
 	$(BIN)/python infra/town_student.py $(TOWN_WORK)/town
+
+town-layers: install
+	$(BIN)/boxplace layered-scenes $(TOWN_WORK)/layered
+	$(BIN)/boxplace train-layers $(TOWN_WORK)/layered $(TOWN_WORK)/layers
+	rm -r boxplace/models/town_layers
+	cp -R $(TOWN_WORK)/layers/. boxplace/models/town_layers
+	cd boxplace/models/town_layers && rm -r base reader checkpoint.safetensors
 
 town-judge: install
 	test -d $(TOWN_WORK)/judged || $(BIN)/boxplace town $(TOWN_WORK)/judged --scenes 230 --frames 2 --seed 5 --val-scenes 60

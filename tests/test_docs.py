@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from itertools import pairwise
 from pathlib import Path
 
@@ -60,6 +61,13 @@ def test_each_link_leads_somewhere_and_each_command_parses(page):
         while hasattr(command, "commands"):
             command, words = command.commands[words[0]], words[1:]
         command.make_context("boxplace", words)
+
+
+def test_the_architecture_page_lists_the_layers_that_the_imports_are_held_to():
+    contract = tomllib.loads((PROJECT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][-1]
+    table = PAGES["architecture"].read_text().split("| Packages |")[1].split("\n\n")[0]
+    rows = [re.findall(r"`(\w+)`", row.split("|")[1]) for row in table.splitlines()[2:]]
+    assert [" | ".join(row) for row in reversed(rows)] == contract["layers"]
 
 
 def detect_every_label(suite, results):

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from diffusers import ControlNetModel, UNet2DConditionModel
 from PIL import Image
 from pycocotools.coco import COCO
 
@@ -10,6 +11,7 @@ from boxplace.export.exporting import export
 from boxplace.layer_settings import LayeredSettings
 from boxplace.layering.recipe import Brief, make_scene
 from boxplace.layering.town_set import Town
+from boxplace.models.twin import write_twin
 from boxplace.settings import make_settings
 from boxplace.store.stacks import StackStore
 from boxplace.town.stage import Stage
@@ -82,6 +84,16 @@ def test_a_users_meshes_stand_on_a_datasets_pictures(town, meshes, layered, tmp_
     assert np.mean(colours[:, 1:3].max(1) > colours[:, 0] + 30.0) > 0.9  # The van is blue and green.
     with pytest.raises(BoxplaceError, match="meshes needs a --dataroot"):
         make_settings(LayeredSettings, {"store": "store", "meshes": meshes})
+
+
+@pytest.mark.slow
+def test_repainted_vehicles_stand_in_order(town, layered, tmp_path):
+    base = write_twin(tmp_path / "base", tiny=True, in_channels=4)
+    unet = UNet2DConditionModel.from_pretrained(base / "unet")
+    ControlNetModel.from_unet(unet, conditioning_embedding_out_channels=(8, 16)).save_pretrained(tmp_path / "depth")
+    values = {"repaint": True, "repaint_base": str(base), "repaint_controlnet": str(tmp_path / "depth")}
+    store = layered(tmp_path / "store", dataroot=town.dataroot, count=2, **values)
+    assert check_order(store) > 0 and store.provenance.settings["repaint"]
 
 
 @pytest.mark.slow

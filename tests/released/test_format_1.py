@@ -1,6 +1,7 @@
 """What a release has stored opens, whole, in every later one. Never make the files in `format-1` again.
 
-They are a town of one frame, two cars rendered into it, and a very narrow model with its student, trained on it.
+They are a town of one frame, two cars rendered into it, and a very narrow model with its student, trained on it. Beside
+those lie one layered scene and a very narrow layer model with random weights.
 """
 
 import json
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from boxplace.augmenting.validation import validate_store
@@ -17,7 +19,9 @@ from boxplace.export.exporting import export
 from boxplace.export.torch_dataset import EditedFrames
 from boxplace.models.card import painting_folder
 from boxplace.models.folder import load_model
+from boxplace.models.layers.model import load_layer_model
 from boxplace.models.sampler import sample
+from boxplace.store.stacks import StackStore
 from boxplace.store.store import Store
 
 FOLDER = Path(__file__).with_name("format-1")
@@ -46,3 +50,16 @@ def painting(fast):
     rng, mask = np.random.default_rng(0), np.pad(np.ones((48, 48), bool), 24)
     crop = Crop(rng.integers(0, 256, (96, 96, 3), np.uint8), mask, np.load(FOLDER / "corners.npy"), "car")
     return sample(load_model(painting_folder(FOLDER / "model", fast)), [Example.of(crop, "box-map", 96)], [0])[0]
+
+
+def test_the_layers_and_their_model_give_what_they_did():
+    assert np.allclose(layer_outputs(), np.load(FOLDER / "layer-outputs.npy"), atol=0.01)
+
+
+@torch.no_grad()
+def layer_outputs():
+    (stack,), model = StackStore(FOLDER / "layered"), load_layer_model(FOLDER / "layer-model").cpu()
+    picture = torch.tensor(stack.composite()[..., :3]).permute(2, 0, 1)[None] / 127.5 - 1
+    guide = model.guide(picture, model.read(picture))
+    clean = model.predict(model.encode(torch.stack([picture] * 3, 1)), torch.tensor([600]), guide)
+    return np.vstack([model.alpha_logits(clean, guide)[0], stack.depths_m[-1:], stack.owners[None]])

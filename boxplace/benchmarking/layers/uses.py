@@ -20,9 +20,9 @@ from boxplace.datasets.opening import open_dataset
 from boxplace.edits.types import Declined
 from boxplace.erasing.backdrop import Surroundings
 from boxplace.erasing.eraser import check_cleared
-from boxplace.erasing.pictures import erase_from_picture
+from boxplace.erasing.pictures import Cleared, erase_from_picture
 from boxplace.geometry.cameras import Camera
-from boxplace.geometry.windows import ious
+from boxplace.geometry.windows import Window, ious
 from boxplace.preparing.masks import PictureMasks
 from boxplace.preparing.scene_cache import read_rows
 from boxplace.progress import Progress
@@ -62,7 +62,7 @@ def measure_uses(model: Path, scenes: int) -> str:
                 donors[name].append(pair)
     lines = ["| Removing | Pictures | Accepted | Error, all | Wrong pixels, all | Error, accepted | Wrong, accepted |"]
     lines += ["|---" * 7 + "|"]
-    for name, rows in removals.items():
+    for name, rows in sorted(removals.items()):
         table = np.array(rows)
         (share, *every), (_, *kept) = table.mean(0), table[table[:, 0] > 0].sum(0) / max(table[:, 0].sum(), 1)
         figures_text = " | ".join(f"{error:.1f} | {wrong:.1%}" for error, wrong in (every, kept))
@@ -87,15 +87,25 @@ def _removals(truth: _Truth, daylight: Daylight, model: Path) -> Iterator[tuple[
                 continue
             for seen, keys in (("in a drive", truth.frames), ("in a lone frame", [frame])):
                 around, sun = Surroundings(keys, target.instance), daylight.sun(frame)
-                for way, own in (("without", None), ("with layers", model)):
-                    with suppress(Declined):
-                        if cleared := erase_from_picture(masks, target, around, sun, Picture.read, own):
-                            errors = _errors(window.cut(cleared.patch.pixels, cleared.patch.window), right, hidden)
-                            figures = np.array([0, errors.mean(), (errors > _WRONG_LEVELS).mean()])
-                            with suppress(Declined):
-                                check_cleared(cleared, ())
-                                figures[0] = 1
-                            yield f"{seen}, {way}", figures
+                try:
+                    both = [erase_from_picture(masks, target, around, sun, Picture.read, own) for own in (None, model)]
+                except Declined:
+                    continue
+                if both[0] and both[1]:
+                    is_used = not np.array_equal(both[0].patch.pixels, both[1].patch.pixels)
+                    for cases in (seen, f"{seen}, where a layer is used")[: 1 + is_used]:
+                        yield f"{cases}: without", _judged(both[0], right, hidden)
+                        yield f"{cases}: with layers", _judged(both[1], right, hidden)
+
+
+def _judged(cleared: Cleared, right: Pixels, hidden: Mask) -> Floats:
+    whole = Window(0, 0, right.shape[1], right.shape[0])
+    errors = _errors(whole.cut(cleared.patch.pixels, cleared.patch.window), right, hidden)
+    figures = np.array([0, errors.mean(), (errors > _WRONG_LEVELS).mean()])
+    with suppress(Declined):
+        check_cleared(cleared, ())
+        figures[0] = 1
+    return figures
 
 
 def _donors(truth: _Truth, file: Path) -> Iterator[tuple[str, tuple[float, float]]]:

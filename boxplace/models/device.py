@@ -1,6 +1,7 @@
 """Chooses the device and its precision."""
 
 import os
+from functools import cache
 
 import torch
 
@@ -13,6 +14,7 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() and not is_hidden else "cpu")
 
 
+@cache
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Without the instructions, torch emulates bfloat16 and is slower than in float32."""
     if device.type == "cuda":

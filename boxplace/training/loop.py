@@ -2,6 +2,7 @@
 
 import math
 import multiprocessing
+import os
 import posixpath
 import time
 from abc import ABC, abstractmethod
@@ -31,6 +32,7 @@ from boxplace.training.optimiser import Optimiser
 
 LOG_STEPS = 50
 OUTAGE_PATIENCE_S = 3600
+_GPU_HELPERS = 8
 
 
 class Tracker(Protocol):
@@ -104,8 +106,13 @@ class Loop[M: Denoiser](ABC):
     def run(self, tracker: Tracker) -> None:
         state, losses, saved_s = self.state, [], self.state.trained_s
         # Dask's workers may start no processes. On a CPU one is enough, and more would take cores from the model.
-        helpers = 0 if multiprocessing.current_process().daemon else 1 if self.model.device.type == "cpu" else 4
-        pinned = self.model.device.type == "cuda"
+        pinned, cores = (
+            self.model.device.type == "cuda",
+            (os.process_cpu_count() or 1) // self.accelerator.num_processes,
+        )
+        helpers = (
+            0 if multiprocessing.current_process().daemon else min(max(cores - 1, 1), _GPU_HELPERS) if pinned else 1
+        )
         loader = iter(DataLoader(self.batches, None, sampler=self._keys(), num_workers=helpers, pin_memory=pinned))
         progress, first_s = Progress(self.label, 100, "%", done=100 * self.share_done), state.trained_s
         while self.share_done < 1:

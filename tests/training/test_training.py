@@ -16,6 +16,7 @@ from boxplace.preparing.crops import crops_for
 from boxplace.settings import Conditioning, TrainSettings
 from boxplace.training import loop
 from boxplace.training.inpainting import Trainer
+from boxplace.training.optimiser import Optimiser
 
 
 @pytest.fixture
@@ -94,3 +95,18 @@ def test_a_folder_that_is_no_model_is_named(tmp_path, damage, message):
     damage(shutil.copytree(TOWN_MODEL, tmp_path / "model"))
     with pytest.raises(BoxplaceError, match=message):
         load_model(tmp_path / "model")
+
+
+def test_muon_steps_as_torchs_does():
+    torch.manual_seed(0)
+    ours = [torch.nn.Parameter(torch.randn(shape)) for shape in ((6, 20), (20, 6), (4,))]
+    start, theirs = [w.detach().clone() for w in ours], [torch.nn.Parameter(w.detach().clone()) for w in ours[:2]]
+    own, stock = Optimiser(ours, muon=True), torch.optim.Muon(theirs, 0.1, 0.01, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        for weight, other in zip(ours, theirs, strict=False):
+            weight.grad = torch.randn_like(weight)
+            other.grad = weight.grad.clone()
+        own.step(0.1)
+        stock.step()
+    for before, weight, other in zip(start, ours, theirs, strict=False):
+        assert (weight - other).norm() < 0.05 * (other - before).norm()

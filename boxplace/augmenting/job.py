@@ -57,10 +57,13 @@ class Job:
 
 
 def plan_job(
-    settings: AugmentSettings, prepare: Prepare = prepare_here, rows: Sequence[dict[str, str]] = ()
+    settings: AugmentSettings,
+    prepare: Prepare = prepare_here,
+    rows: Sequence[dict[str, str]] = (),
+    dataset: Dataset | None = None,
 ) -> tuple[Job, list[Shard]]:
-    """`rows` stand in for a plan file."""
-    dataset = open_dataset(settings.dataroot, settings.version)
+    """`rows` stand in for a plan file. `dataset` is the settings' own, if it is open already."""
+    dataset = dataset or open_dataset(settings.dataroot, settings.version)
     if not rows:
         refuse_inside(settings.store, settings.dataroot)
     catalogue, source = dataset.catalogue, settings.plan or settings.dataroot

@@ -51,7 +51,7 @@ def augment_nuscenes(values: dict[str, Any], config: Path | None) -> str:
             read_layer_card(settings.layer_model)
             workers.require(settings.layer_model / CARD_FILE, "the layer model")
         require_meshes(workers, settings.meshes)
-        job, shards = plan_job(settings, partial(prepare_on, workers))
+        job, shards = plan_job(settings, partial(prepare_on, workers), dataset=dataset)
         # Or each worker would read a whole map.
         job.dataset.cut_roads(job.dataset.catalogue.scenes[shard.scene_number] for shard in shards)
         if settings.dry_run:

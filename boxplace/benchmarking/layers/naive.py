@@ -22,7 +22,7 @@ def order_by_compositing(layers: Tensor, masks: Tensor, pictures: Tensor) -> Ten
 
 @dataclass(frozen=True)
 class NaiveSampler(LayerSampler):
-    """One seed after the other, guidance back through the UNet, and a composite for every order."""
+    """One seed after the other, guidance back through the UNet and not on the sketch, and a composite for each order."""
 
     @property
     def batch(self) -> int:

@@ -46,7 +46,7 @@ def unseen_scenes(purpose: str, count: int, vehicles: Sequence[int] = (2, 3, 4))
         yield town_scene(town.set, Brief(vehicles[number % len(vehicles)], *SIZE_PX, must_overlap=True), rng)
 
 
-def trial(splitter: Splitter, truth: Stack, seeds: int = SEEDS) -> Trial:
+def trial(splitter: Splitter, truth: Stack, seeds: int) -> Trial:
     picture = truth.composite()[..., :3]
     window, is_crowded = splitter.look(picture)
     draws = splitter.draw(picture, window, seeds, 0)
@@ -76,11 +76,11 @@ def measure_splits(model: Path, count: int) -> str:
     }
     progress = Progress("Splitting", (len(variants) + 1) * count + count // 2, "pictures")
 
-    def trials(own: LayerSampler, truths: Sequence[Stack]) -> list[Trial]:
-        return [trial(Splitter(own), truth) for truth in progress.over(truths)]
+    def trials(own: LayerSampler, truths: Sequence[Stack], seeds: int = SEEDS) -> list[Trial]:
+        return [trial(Splitter(own), truth, seeds) for truth in progress.over(truths)]
 
     tests, others = trials(sampler, scenes), trials(sampler, list(unseen_scenes("choice", count // 2)))
-    parts = {name: [one.chosen for one in trials(own, scenes)] for name, own in variants.items()}
+    parts = {name: [one.chosen for one in trials(own, scenes, 1)] for name, own in variants.items()}
     objects = sampler.model.card.objects
     full = list(unseen_scenes("crowds", count // 2, (objects + 1, objects + 2)))
     crowded = np.mean([splitter.look(truth.composite()[..., :3])[1] for truth in full])
@@ -88,7 +88,7 @@ def measure_splits(model: Path, count: int) -> str:
         [
             _table(f"{count} scenes", _choices(tests)),
             _table(f"{len(others)} other scenes", _choices(others)),
-            _table("Chosen seed", {"everything": [one.chosen for one in tests]} | parts),
+            _table("First seed", {"everything": [one.scores[0] for one in tests]} | parts),
             f"Reported as crowded: {crowded:.0%} of {len(full)} scenes with {objects + 1} or {objects + 2} vehicles, "
             f"and {np.mean([one.is_crowded for one in tests]):.1%} of those with 2 to 4.",
             _times(splitter, scenes[:_TIMED_SCENES]),
@@ -113,13 +113,15 @@ def _table(title: str, rows: dict[str, list[Score]]) -> str:
 
 def _times(splitter: Splitter, truths: Sequence[Stack]) -> str:
     """The two take turns, so that a busy machine slows both."""
-    peers, seconds, scores = (splitter, Splitter(NaiveSampler(splitter.model))), np.zeros(2), list[Score]()
+    peers = [(splitter, SEEDS), (naive := Splitter(NaiveSampler(splitter.model)), SEEDS), (splitter, 1), (naive, 1)]
+    seconds, scores = np.zeros(len(peers)), list[Score]()
     for truth in truths:
-        for number, peer in enumerate(peers):
+        for number, (peer, seeds) in enumerate(peers):
             started_s = time.perf_counter()
-            split = peer.split(truth.composite()[..., :3])
+            split = peer.split(truth.composite()[..., :3], seeds)
             seconds[number] += (time.perf_counter() - started_s) / len(truths)
             scores.append(score(truth, split))
+    aris = [means(scores[number :: len(peers)])[0] for number in range(2)]
     layers = torch.rand(1, 7, 3, 512, 512, generator=torch.Generator().manual_seed(0)).to(splitter.model.device)
     searches_s = []
     for search in (best_order, order_by_compositing):
@@ -128,7 +130,8 @@ def _times(splitter: Splitter, truths: Sequence[Stack]) -> str:
         searches_s.append(time.perf_counter() - started_s)
     return (
         f"A picture takes {seconds[0]:.2f} s, and {seconds[1]:.2f} s with the naive sampler: "
-        f"{seconds[1] / seconds[0]:.1f}x, at an ARI of {means(scores[::2])[0]:.3f} and {means(scores[1::2])[0]:.3f}.\n"
+        f"{seconds[1] / seconds[0]:.1f}x, at an ARI of {aris[0]:.3f} and {aris[1]:.3f}. "
+        f"With one seed: {seconds[2]:.2f} s and {seconds[3]:.2f} s, {seconds[3] / seconds[2]:.1f}x.\n"
         f"Ordering 6 objects at 512 px takes {searches_s[0]:.2f} s, and {searches_s[1]:.1f} s by 720 composites: "
         f"{searches_s[1] / searches_s[0]:.0f}x."
     )

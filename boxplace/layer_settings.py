@@ -21,7 +21,7 @@ class LayeredSettings(RenderSettings, BankSettings):
     """The Zarr store to write: a folder or a URL. The same command again resumes it."""
     dataroot: LocalPath | None = None
     """A dataset that gives the backgrounds and, unless --meshes or --repaint is given, its bank's vehicles."""
-    count: int = Field(19_200, ge=1, le=MAX_EDITS)
+    count: int = Field(12_800, ge=1, le=MAX_EDITS)
     """How many scenes to make."""
     width_px: int = Field(96, ge=16, le=1024, multiple_of=16)
     """The scenes' width, which becomes that of the model; for sd2, 512."""

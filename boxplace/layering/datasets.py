@@ -11,6 +11,7 @@ from boxplace.datasets.frames import Frame, Picture
 from boxplace.datasets.index import Dataset
 from boxplace.datasets.opening import open_dataset
 from boxplace.destinations import refuse_inside
+from boxplace.errors import BoxplaceError
 from boxplace.geometry.windows import Window
 from boxplace.layer_settings import SplitSettings
 from boxplace.locations import absolute
@@ -18,6 +19,7 @@ from boxplace.models.card import own_digest
 from boxplace.splitting.completing import crop_around
 from boxplace.splitting.models import layer_model_folder
 from boxplace.store.stacks import StackProvenance, StackStore
+from boxplace.town.layout import are_town
 
 SHARD_FRAMES = 2  # A shard is held in memory, with every layer at full size.
 MIN_GROUP_PX = 24  # High.
@@ -45,6 +47,8 @@ def open_splitting(settings: SplitSettings) -> tuple[Splitting, list[Part], Stac
     dataset, model = open_dataset(settings.dataroot, settings.version), layer_model_folder(settings.model)
     refuse_inside(settings.store, settings.dataroot)
     scenes = dataset.catalogue.select(settings.split, settings.scenes)
+    if not settings.model and not are_town(scenes):
+        raise BoxplaceError(f"{settings.dataroot}: the shipped layer model knows only the town; give a --model")
     starts = [(scene, first) for scene in scenes for first in range(0, len(scene.samples), SHARD_FRAMES)]
     parts = [Part(n, s.number, first, min(len(s.samples) - first, SHARD_FRAMES)) for n, (s, first) in enumerate(starts)]
     values = settings.model_dump(include={"seeds", "seed"}) | {"model": own_digest(model)}

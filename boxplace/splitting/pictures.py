@@ -12,7 +12,6 @@ from boxplace.datasets.pictures import opened_picture
 from boxplace.destinations import refuse_occupied
 from boxplace.drafts import staged
 from boxplace.errors import BoxplaceError, explained
-from boxplace.imports import quick_imports
 from boxplace.layer_settings import SplittingSettings
 from boxplace.settings import make_settings
 from boxplace.splitting.models import layer_model_folder
@@ -33,8 +32,7 @@ def split_picture(picture: str | Path | Image.Image, out: str | Path | None = No
         with opened_picture(Path(picture), "picture") as image:
             pixels = _upright(image, str(picture))
     folder = layer_model_folder(chosen.model)
-    with quick_imports():
-        from boxplace.splitting.splitter import open_splitter
+    from boxplace.splitting.splitter import open_splitter  # Loads torch, which a mistake need not wait for.
 
     stack = open_splitter(folder).split(pixels, chosen.seeds, chosen.seed)
     if out is not None:

@@ -166,6 +166,8 @@ def layers(
     from boxplace_flows.defaults import with_registry_model
 
     stack = split_picture(picture, out, **with_registry_model(given(values)))
+    if not values["model"]:
+        log.info("The shipped model knows only the town. For photographs, train one and give it as --model.")
     if stack.is_crowded:
         log.warning(f"{picture}: shows more objects than the model has layers; the farthest stay in the background.")
     log.info(f"{out}: the background and {len(stack.classes)} objects. See {out / 'stack.png'}")

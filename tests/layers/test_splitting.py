@@ -1,4 +1,5 @@
 import json
+import shutil
 from functools import reduce
 
 import numpy as np
@@ -12,8 +13,9 @@ from boxplace.benchmarking.layers.splits import unseen_scenes
 from boxplace.errors import BoxplaceError
 from boxplace.layer_settings import SplitSettings, TrainLayersSettings
 from boxplace.layering.datasets import open_splitting, split_part
-from boxplace.models.card import TOWN_LAYER_MODEL, TOWN_MODEL
+from boxplace.models.card import TOWN_LAYER_MODEL, TOWN_MODEL, read_layer_card, write_card
 from boxplace.preparing.scene_cache import read_rows
+from boxplace.splitting.models import helping_model
 from boxplace.splitting.pictures import split_picture
 from boxplace.stacks import Stack
 from boxplace.training.layer_stages import check_layer_settings
@@ -110,3 +112,12 @@ def test_the_bank_gains_completed_donors_and_loses_none(town):
         for model in (None, TOWN_LAYER_MODEL)
     )
     assert plain < more and all(name.endswith(COMPLETED) for name in more - plain)
+
+
+def test_the_shipped_model_stays_in_the_town_and_validation_scenes_stay_out_of_training(town, tmp_path):
+    scenes, model = town.catalogue.scenes, shutil.copytree(TOWN_LAYER_MODEL, tmp_path / "model")
+    with pytest.raises(BoxplaceError, match="reveal: needs a --layer-model"):
+        helping_model(None, town, [scenes[0].model_copy(update={"location": "boston-seaport"})], "reveal")
+    write_card(read_layer_card(model).model_copy(update={"held_out_scenes": ("scene-0003",)}), model)
+    with pytest.raises(BoxplaceError, match="may not edit training scenes"):
+        helping_model(model, town, scenes, "reveal")

@@ -22,20 +22,20 @@ def order_by_compositing(layers: Tensor, masks: Tensor, pictures: Tensor) -> Ten
 
 @dataclass(frozen=True)
 class NaiveSampler(LayerSampler):
-    """One seed after the other, guidance back through the UNet and not on the sketch, and a composite for each order."""
+    """One seed after the other, guidance back through the UNet, and a composite for each order."""
 
     @property
     def batch(self) -> int:
         return 1
 
-    def _denoised(self, noisy: Tensor, timestep: Tensor, guide: Guide, picture: Tensor) -> tuple[Tensor, Guide]:
+    def _denoised(self, noisy: Tensor, timestep: Tensor, guide: Guide, picture: Tensor) -> Tensor:
         model = self.model
         with torch.enable_grad():
             noisy = noisy.requires_grad_()
             clean, plain = (model.clean_of(model.predict(noisy, timestep, g), noisy, timestep) for g in (guide, None))
             loss = self.composite_weight * self.composite_error(clean, guide, picture)
             (slope,) = torch.autograd.grad(loss + self.prior_weight / 2 * (clean - plain).square().sum(), noisy)
-        return clean.detach() - slope / model.shares(timestep, noisy)[0], guide
+        return clean.detach() - slope / model.shares(timestep, noisy)[0]
 
     def _order(self, layers: Tensor, masks: Tensor, picture: Tensor) -> Tensor:
         return order_by_compositing(layers, masks, picture)

@@ -70,7 +70,7 @@ def measure_splits(model: Path, count: int) -> str:
     sampler, scenes = splitter.sampler, list(unseen_scenes("test", count))
     variants = {
         "without lateral blocks": replace(sampler, is_lateral=False),
-        "without guidance": replace(sampler, composite_weight=0, outline_weight=0, prior_weight=0),
+        "without guidance": replace(sampler, composite_weight=0, prior_weight=0),
         "without permute, erase and sort": replace(sampler, moves=False),
         "the reader's sketch alone": _Sketcher(sampler.model),
     }

@@ -31,7 +31,7 @@ def _small(settings: TrainLayersSettings, width_px: int, height_px: int) -> Laye
         adapter_width=64,
         reader_blocks=4,
         lateral_width=16,
-        timesteps=tuple(range(849, 349, -50)),  # Above them this net does not see its input; below, it adds nothing.
+        timesteps=(599, 499, 399, 299, 199),  # The sketch has settled all that heavier noise would.
     )
     return LayerModel(card, base)
 
@@ -55,7 +55,7 @@ def _sd2(settings: TrainLayersSettings, width_px: int, height_px: int) -> LayerM
 
 
 _FROM_SCRATCH = Recipe(
-    steps=9000,
+    steps=7000,
     batch=32,
     learning_rate=4e-3,
     muon=True,
@@ -71,9 +71,9 @@ _LARGE = replace(_FROM_SCRATCH, learning_rate=5e-4, warmup_steps=500, noise_expo
 LAYER_PRESETS = {
     "small": LayerPreset(
         _small,
-        base=replace(_FROM_SCRATCH, steps=1500),
+        base=replace(_FROM_SCRATCH, steps=600),
         reader=_FROM_SCRATCH,
-        layers=replace(_FROM_SCRATCH, steps=4000, batch=8),
+        layers=replace(_FROM_SCRATCH, steps=3000, batch=8),
     ),
     "sd2": LayerPreset(
         _sd2,

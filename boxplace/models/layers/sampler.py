@@ -26,7 +26,6 @@ class LayerSampler:
     model: LayerModel
     is_lateral: bool = True
     composite_weight: float = 0.15
-    outline_weight: float = 30
     prior_weight: float = 0.02
     moves: bool = True  # Permute, erase and sort.
 
@@ -54,9 +53,7 @@ class LayerSampler:
             for step, timestep in enumerate(torch.tensor(model.card.timesteps, device=model.device)[:, None], 1):
                 noise = torch.stack([torch.randn(clean.shape[1:], generator=one) for one in generators])
                 signal, spread = model.shares(timestep, clean)
-                clean, guide = self._denoised(
-                    signal * clean + spread * noise.to(model.device), timestep, guide, picture
-                )
+                clean = self._denoised(signal * clean + spread * noise.to(model.device), timestep, guide, picture)
                 if self.moves and (step % MOVE_EVERY == 0 or step == len(model.card.timesteps)):
                     clean, guide = self._moved(clean, guide, picture)
             return Draws(model.decode(clean).clamp(-1, 1), model.alpha_logits(clean, guide))
@@ -66,20 +63,17 @@ class LayerSampler:
         additions = [torch.cat([part] * count) for part in guide.additions]
         return Guide(additions, torch.cat([guide.sketches] * count), self.is_lateral)
 
-    def _denoised(self, noisy: Tensor, timestep: Tensor, guide: Guide, picture: Tensor) -> tuple[Tensor, Guide]:
+    def _denoised(self, noisy: Tensor, timestep: Tensor, guide: Guide, picture: Tensor) -> Tensor:
         """Both guidances move the clean estimate itself, which spares a pass back through the UNet."""
         model = self.model
         clean = model.clean_of(model.predict(noisy, timestep, guide), noisy, timestep)
         if self.prior_weight:  # Two scores differ as their clean estimates do.
             clean = clean.lerp(model.clean_of(model.predict(noisy, timestep, None), noisy, timestep), self.prior_weight)
-        if not (self.composite_weight or self.outline_weight):
-            return clean, guide
+        if not self.composite_weight:
+            return clean
         with torch.enable_grad():
-            free, sketches = clean.requires_grad_(), guide.sketches.detach().requires_grad_()
-            error = self.composite_error(free, guide._replace(sketches=sketches), picture)
-            colours, outlines = torch.autograd.grad(error, [free, sketches])
-        clean = clean.detach() - self.composite_weight * colours
-        return clean, guide._replace(sketches=guide.sketches - self.outline_weight * outlines)
+            (slope,) = torch.autograd.grad(self.composite_error(clean.requires_grad_(), guide, picture), clean)
+        return clean.detach() - self.composite_weight * slope
 
     def composite_error(self, clean: Tensor, guide: Guide, picture: Tensor) -> Tensor:
         alphas = self.model.alpha_logits(clean, guide).sigmoid()

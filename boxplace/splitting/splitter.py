@@ -21,6 +21,7 @@ from boxplace.stacks import Stack
 
 SEEDS: int = SplittingSettings().seeds
 _ROOM = 1.2  # Around the objects, as in the scenes that the model has learnt from.
+_CROWDED = 0.2  # The least chance that is reported: a false alarm costs less than a lost object.
 _ZOOM_BELOW = 0.6  # Of the width.
 
 
@@ -46,14 +47,15 @@ class Splitter:
         """The part of the picture that holds its objects, and whether there are too many."""
         whole = self._around(Window(0, 0, picture.shape[1], picture.shape[0]), 1)
         reading = self.model.read(self.shrunk(picture, whole))
-        found, window = (reading.sketches[0, :, 0] > 0).any(0).cpu().numpy(), whole
+        parts = map(largest_part, (reading.sketches[0, :, 0] > 0).cpu().numpy())
+        found, window = np.any([part & (part.mean() >= MIN_AREA_SHARE) for part in parts], 0), whole
         if found.any():
             scale = whole.width / found.shape[1]
             left, top, width, height = (round(scale * px) for px in cv2.boundingRect(found.view(np.uint8)))
             close = self._around(Window(whole.left + left, whole.top + top, width, height), _ROOM)
             if self.model.card.width_px <= close.width < _ZOOM_BELOW * whole.width:
                 window, reading = close, self.model.read(self.shrunk(picture, close))
-        return window, int(reading.counts.argmax()) > self.model.card.objects
+        return window, float(reading.counts.softmax(1)[0, -1]) > _CROWDED
 
     def draw(self, picture: Pixels, window: Window, seeds: int, seed: int) -> Draws:
         return self.sampler.draw(self.shrunk(picture, window), [int(digest(seed, n)[:15], 16) for n in range(seeds)])

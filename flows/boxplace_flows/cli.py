@@ -169,7 +169,7 @@ def layers(
     if not values["model"]:
         log.info("The shipped model knows only the town. For photographs, train one and give it as --model.")
     if stack.is_crowded:
-        log.warning(f"{picture}: shows more objects than the model has layers; the farthest stay in the background.")
+        log.warning(f"{picture}: seems to show more objects than the model has layers; some stay in the background.")
     log.info(f"{out}: the background and {len(stack.classes)} objects. See {out / 'stack.png'}")
 
 

@@ -66,7 +66,9 @@ def split_layers(values: dict[str, Any], config: Path | None) -> str:
         count, crowded = _account(store, run), store.crowded()
         run.metrics({"crowded": len(crowded)})
     if crowded:
-        log.warning(f"{len(crowded):,} groups show more objects than the model has layers, such as {crowded[0]}")
+        log.warning(
+            f"{len(crowded):,} groups seem to show more objects than the model has layers, such as {crowded[0]}"
+        )
     log.info(f"Split {count:,} groups of vehicles. The store is in {settings.store}")
     return str(settings.store)
 

@@ -92,7 +92,7 @@ def test_repainted_vehicles_stand_in_order(town, layered, tmp_path):
     unet = UNet2DConditionModel.from_pretrained(base / "unet")
     ControlNetModel.from_unet(unet, conditioning_embedding_out_channels=(8, 16)).save_pretrained(tmp_path / "depth")
     values = {"repaint": True, "repaint_base": str(base), "repaint_controlnet": str(tmp_path / "depth")}
-    store = layered(tmp_path / "store", dataroot=town.dataroot, count=2, **values)
+    store = layered(tmp_path / "store", dataroot=town.dataroot, count=5, **values)
     assert check_order(store) > 0 and store.provenance.settings["repaint"]
 
 

@@ -66,13 +66,15 @@ def make_shard(job: Layering, number: int, advance: Callable[[int], None] = lamb
 def _scenes(job: Layering, number: int) -> Iterator[Stack | None]:
     settings, rng = job.settings, seeded("layered", job.settings.seed, number)
     sets: Callable[[np.random.Generator], Set[Any] | None]
+    is_barren = False
     for place in range(job.size_of(number)):
-        if place % _SCENES_IN_A_PLACE == 0:
+        if place % _SCENES_IN_A_PLACE == 0 or is_barren:
             sets = (Shoot(job.recording, rng) if job.recording else Town(int(rng.integers(1 << 30)), rng)).set
         brief = Brief(int(rng.choice(len(_SHARES), p=_SHARES)), settings.width_px, settings.height_px)
         if job.recording:
             fewer = (_tried(sets, replace(brief, enough=count), rng, _RECORDED_TRIES) for count in (2, 1))
-            yield next(filter(None, fewer), None)
+            is_barren = (stack := next(filter(None, fewer), None)) is None
+            yield stack
         else:
             yield town_scene(sets, brief, rng)
 

@@ -97,15 +97,19 @@ class RecordedSet:
         try:
             # No label is written, so a donor may stand at whatever heading it was seen from.
             draft = planner.propose(Slot("", name, tolerance_deg=180), spot, rng)
-            outline = self.camera.outline(draft.box)
-            if not outline.area or self._shows_vehicles(Window.fitting(Window.around(outline), 2), 4):
+            own = self._view(draft)
+            if not own or self._shows_vehicles(Window.fitting(Window.around(own.outline), 2), 4):
                 return None
+            draft = replace(draft, views=(own,))  # It need not look the same in another camera.
             placed = [other.edit for other in others]
             edit = self._shoot.generator.cast(draft, placed, partial(planner.refit, draft, spot))
         except Declined:
             return None
-        view = next((view for view in edit.views if view.channel == self._picture.channel), None)
+        view = self._view(edit)
         return RecordedActor(name, edit.stance, edit, view) if view and not view.occluders else None
+
+    def _view(self, edit: Edit) -> View | None:
+        return next((view for view in edit.views if view.channel == self._picture.channel), None)
 
     def shoot(self, actors: Sequence[RecordedActor], window: Window, width_px: int) -> Stack | None:
         if self._shows_vehicles(window):

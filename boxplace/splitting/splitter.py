@@ -58,7 +58,8 @@ class Splitter:
         return window, float(reading.counts.softmax(1)[0, -1]) > _CROWDED
 
     def draw(self, picture: Pixels, window: Window, seeds: int, seed: int) -> Draws:
-        return self.sampler.draw(self.shrunk(picture, window), [int(digest(seed, n)[:15], 16) for n in range(seeds)])
+        first = int(digest(seed)[:12], 16) * 64  # So that the first has the picture as it is.
+        return self.sampler.draw(self.shrunk(picture, window), range(first, first + seeds))
 
     def stack(self, picture: Pixels, window: Window, draws: Draws, number: int, is_crowded: bool = False) -> Stack:
         whole, colours = Window(0, 0, picture.shape[1], picture.shape[0]), as_pixels(draws.layers[number])

@@ -13,6 +13,7 @@ from boxplace.models.layers.model import Guide, LayerModel
 from boxplace.models.layers.ordering import best_order, composite, is_empty
 
 MOVE_EVERY = 5
+_SHIFTS_PX = ((0, 0), (0, 0), (2, 2), (-2, -2), (-1, 1), (1, -1), (1, 1), (-1, -1))
 _ABSENT = -12.0  # The logit of an erased layer's sketch.
 
 
@@ -36,15 +37,19 @@ class LayerSampler:
 
     def draw(self, picture: Tensor, seeds: Sequence[int]) -> Draws:
         """For a batch of one picture."""
-        parts = [self._draw(picture, some) for some in batched(seeds, self.batch, strict=False)]
-        return Draws(*map(torch.cat, zip(*parts, strict=True)))
+        views = [
+            (torch.cat([_viewed(picture, seed) for seed in some]), some)
+            for some in batched(seeds, self.batch, strict=False)
+        ]
+        drawn = map(torch.cat, zip(*(self._draw(*view) for view in views), strict=True))
+        return Draws(*(torch.stack([_restored(*pair) for pair in zip(part, seeds, strict=True)]) for part in drawn))
 
     @torch.no_grad()
     def _draw(self, picture: Tensor, seeds: Sequence[int]) -> Draws:
         """Noise is drawn on the CPU, so that neither the device nor the batch changes it."""
         model, generators = self.model, [torch.Generator().manual_seed(seed) for seed in seeds]
         with fast_precision(model.device):
-            guide = self._guide(picture, len(seeds))
+            guide = model.guide(picture, model.read(picture))._replace(is_lateral=self.is_lateral)
             shape = (
                 model.unet.config.out_channels,
                 *(side_px // model.codec.patch_px for side_px in picture.shape[2:]),
@@ -57,11 +62,6 @@ class LayerSampler:
                 if self.moves and (step % MOVE_EVERY == 0 or step == len(model.card.timesteps)):
                     clean, guide = self._moved(clean, guide, picture)
             return Draws(model.decode(clean).clamp(-1, 1), model.alpha_logits(clean, guide))
-
-    def _guide(self, picture: Tensor, count: int) -> Guide:
-        guide = self.model.guide(picture, self.model.read(picture))
-        additions = [torch.cat([part] * count) for part in guide.additions]
-        return Guide(additions, torch.cat([guide.sketches] * count), self.is_lateral)
 
     def _denoised(self, noisy: Tensor, timestep: Tensor, guide: Guide, picture: Tensor) -> Tensor:
         """Both guidances move the clean estimate itself, which spares a pass back through the UNet."""
@@ -93,6 +93,24 @@ class LayerSampler:
         clean = clean[rows, order]
         clean[:, :-1][empty.bool()] = self.model.grey()
         return clean, Guide([part[rows, order] for part in guide.additions], sketches, guide.is_lateral)
+
+
+def _viewed(picture: Tensor, seed: int) -> Tensor:
+    """Noise alone hardly changes a split, so a seed also shifts the picture within its patches, and may mirror it."""
+    moved = _shifted(picture, *_SHIFTS_PX[seed % len(_SHIFTS_PX)])
+    return moved.flip(-1) if seed % 2 else moved
+
+
+def _restored(values: Tensor, seed: int) -> Tensor:
+    return _shifted(values.flip(-1) if seed % 2 else values, *(-px for px in _SHIFTS_PX[seed % len(_SHIFTS_PX)]))
+
+
+def _shifted(values: Tensor, across_px: int, down_px: int) -> Tensor:
+    rows, columns = (
+        (torch.arange(size, device=values.device) + px).clamp(0, size - 1)
+        for size, px in zip(values.shape[-2:], (down_px, across_px), strict=True)
+    )
+    return values[..., rows, :][..., columns]
 
 
 def agreement(masks: Tensor) -> Tensor:

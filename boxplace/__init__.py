@@ -12,3 +12,9 @@ for _name, _value in {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
 }.items():
     os.environ.setdefault(_name, _value)
+
+# The hub's HTTP client hands its timeout to epoll, which fails on more than 24 days. Some set years, to mean no limit.
+_LONGEST_S = 86_400
+for _name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+    if os.environ.get(_name, "").isdecimal():
+        os.environ[_name] = str(min(int(os.environ[_name]), _LONGEST_S))

@@ -30,7 +30,7 @@ def _orthogonal(matrix: Tensor) -> Tensor:
     """By Newton-Schulz steps, which take each singular value to about 1."""
     if len(matrix) > matrix.shape[1]:
         return _orthogonal(matrix.T).T
-    wide = (matrix / matrix.norm().clamp(min=1e-7)).to(
+    wide: Tensor = (matrix / matrix.norm().clamp(min=1e-7)).to(
         torch.bfloat16 if has_fast_bfloat16(matrix.device) else matrix.dtype
     )
     for _ in range(_ITERATIONS):

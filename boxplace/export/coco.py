@@ -8,7 +8,7 @@ from boxplace.arrays import Mask
 from boxplace.datasets.frames import Frame, Picture
 from boxplace.edits.types import Patch
 from boxplace.edits.views import shape_of, uncovered
-from boxplace.export.coco_rows import Coco, mask_fields
+from boxplace.export.coco_rows import Coco, covers, mask_fields
 from boxplace.export.files import write_picture
 from boxplace.export.source import Edited
 from boxplace.preparing.masks import PictureMasks
@@ -42,7 +42,7 @@ def _objects(
     """By their place in the frame, and which of them overlap."""
     masks, camera, new = PictureMasks(frame, picture), picture.camera, _new_patches(shard, picture)
     painted = {token: camera.window.cut(patch.visible, patch.window) for token, patch in new.items()}
-    objects, overlaps = dict[int, Row](), list[tuple[int, int]]()
+    objects, pairs = dict[int, Row](), dict[tuple[int, int], bool]()
     for number, annotation in enumerate(frame.annotations):
         if not (view := masks.sightlines.view(annotation.box)):
             continue
@@ -61,8 +61,9 @@ def _objects(
             continue
         marks = {"category": annotation.category, "token": annotation.token, "synthetic": annotation.is_synthetic}
         objects[number] = row | marks
-        overlaps += [(number, other) for other, shape in nearer.items() if shape.intersects(own)]
-    return objects, overlaps
+        pairs |= {(number, other): shape.intersects(own) for other, shape in nearer.items()}
+    # A true outline can reach past the likely one.
+    return objects, [(a, b) for (a, b), meet in pairs.items() if meet or covers(objects.get(b, {}), objects[a])]
 
 
 def _new_patches(shard: ShardData | None, picture: Picture) -> dict[str, Patch]:

@@ -22,6 +22,12 @@ def mask_fields(mask: Mask, prefix: str = "") -> Row:
     }
 
 
+def covers(nearer: Row, farther: Row) -> bool:
+    """Whether the one shows within the other's whole mask, where both masks are known."""
+    codes = [nearer.get("segmentation"), farther.get("amodal_segmentation")]
+    return all(codes) and bool(rle.area(rle.merge(codes, intersect=True)))
+
+
 class Coco:
     def __init__(self, categories: Iterable[str]) -> None:
         self._categories = {name: number for number, name in enumerate(sorted(set(categories)), 1)}

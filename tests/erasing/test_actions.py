@@ -83,6 +83,7 @@ def test_a_removed_vehicle_leaves_what_the_town_would_be_without_it(swept, act, 
             assert own.sum() < 100 or np.abs(exported - picture.read())[own].mean() > 15
 
 
+@pytest.mark.slow
 def test_a_failed_action_leaves_its_target_as_it_was_and_the_others_go_on(swept, act, devkit, check_export, tmp_path):
     plan = "sample,action,target,x_m,y_m\n" + row_for(swept, "move", vehicle(REMOVED), ",1,0")
     store, outcome = act(swept, plan + row_for(swept, "flip", vehicle(FLIPPED)))

@@ -159,6 +159,7 @@ def test_layers_are_made_learnt_and_split_by_their_deployments(town, deploy, ser
     assert min(split.counts()) > 3 and split.provenance.settings["model"] == model_digest(services["cwd"] / "layers")
 
 
+@pytest.mark.slow
 def test_a_failed_suite_fails_the_run_and_nothing_is_exported(town, store, deploy, services):
     spoilt = Store(shutil.copytree(store.path, services["cwd"] / "spoilt"))
     shard = spoilt.read("default/0")

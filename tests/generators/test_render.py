@@ -59,6 +59,7 @@ def test_the_towns_judge_confirms_it(town, augment, tmp_path):
 
 
 @needs_egl
+@pytest.mark.slow
 def test_repainting_changes_the_colours_and_is_verified(town, augment, tmp_path):
     base = write_twin(tmp_path / "base", tiny=True, in_channels=4)
     unet = UNet2DConditionModel.from_pretrained(base / "unet")

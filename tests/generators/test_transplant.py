@@ -50,6 +50,7 @@ def test_validation_scenes_give_no_donors_to_training_scenes(town_copy):
         assert len(job.generator.files) == scenes
 
 
+@pytest.mark.slow
 def test_day_does_not_go_into_night(town_copy, augment, tmp_path, edit_table):
     def at_boston_noon_but_one(rows):
         for row in rows:

@@ -19,13 +19,14 @@ def test_crops_are_made_once_and_their_masks_leave_out_what_is_in_front(town):
     assert len(shares) > 50 and shares.max() < 1.05 and np.median(shares) > 0.85 and shares.min() < 0.7
 
 
-def test_depth_is_the_towns_own_and_else_a_depth_models(town, town_copy, tiny_depth_model):
+def test_depth_is_the_towns_own_and_else_a_depth_models(town, town_copy, request):
     scene = town.catalogue.scenes[0]
     crops = Crops([prepare_crops(town, scene, with_depth=True).path])
     tops = [(crop.nearness[crop.mask].mean(), crop.nearness[:4].mean()) for crop in map(crops.__getitem__, range(20))]
     assert np.mean([vehicle > above for vehicle, above in tops]) > 0.9
 
     shutil.rmtree(town_copy / "depth")
+    request.getfixturevalue("tiny_depth_model")  # Only now, since its name is part of the cache's key.
     guessed = Crops([prepare_crops(open_dataset(town_copy), scene, with_depth=True).path])[0].nearness
     assert guessed.shape == crops[0].nearness.shape and guessed.max() == 255 and (guessed != crops[0].nearness).any()
 

@@ -105,14 +105,7 @@ class Loop[M: Denoiser](ABC):
 
     def run(self, tracker: Tracker) -> None:
         state, losses, saved_s = self.state, [], self.state.trained_s
-        # Dask's workers may start no processes. On a CPU one is enough, and more would take cores from the model.
-        pinned, cores = (
-            self.model.device.type == "cuda",
-            (os.process_cpu_count() or 1) // self.accelerator.num_processes,
-        )
-        helpers = (
-            0 if multiprocessing.current_process().daemon else min(max(cores - 1, 1), _GPU_HELPERS) if pinned else 1
-        )
+        helpers, pinned = self._loading_processes(), self.model.device.type == "cuda"
         loader = iter(DataLoader(self.batches, None, sampler=self._keys(), num_workers=helpers, pin_memory=pinned))
         progress, first_s = Progress(self.label, 100, "%", done=100 * self.share_done), state.trained_s
         while self.share_done < 1:
@@ -136,6 +129,14 @@ class Loop[M: Denoiser](ABC):
                 self._save(tracker)
                 saved_s = state.trained_s
         self._save(tracker)
+
+    def _loading_processes(self) -> int:
+        if multiprocessing.current_process().daemon:  # As Dask's workers are, which may start none.
+            return 0
+        if self.model.device.type != "cuda":  # More would take cores from the model.
+            return 1
+        cores = (os.process_cpu_count() or 1) // self.accelerator.num_processes
+        return min(max(cores - 1, 1), _GPU_HELPERS)
 
     def _agreed(self, value: float) -> float:
         """The mean over the processes, which must all stop and save at the same step."""

@@ -37,16 +37,16 @@ class LayerSampler:
 
     def draw(self, picture: Tensor, seeds: Sequence[int]) -> Draws:
         """For a batch of one picture."""
-        views = [
-            (torch.cat([_viewed(picture, seed) for seed in some]), some)
-            for some in batched(seeds, self.batch, strict=False)
-        ]
-        drawn = map(torch.cat, zip(*(self._draw(*view) for view in views), strict=True))
-        return Draws(*(torch.stack([_restored(*pair) for pair in zip(part, seeds, strict=True)]) for part in drawn))
+        layers, logits = list[Tensor](), list[Tensor]()
+        for some in batched(seeds, self.batch, strict=False):
+            drawn = self._draw(torch.cat([_viewed(picture, seed) for seed in some]), some)
+            layers += map(_restored, drawn.layers, some, strict=True)
+            logits += map(_restored, drawn.logits, some, strict=True)
+        return Draws(torch.stack(layers), torch.stack(logits))
 
     @torch.no_grad()
     def _draw(self, picture: Tensor, seeds: Sequence[int]) -> Draws:
-        """Noise is drawn on the CPU, so that neither the device nor the batch changes it."""
+        """With a picture for each seed. Noise is drawn on the CPU, so that neither device nor batch changes it."""
         model, generators = self.model, [torch.Generator().manual_seed(seed) for seed in seeds]
         with fast_precision(model.device):
             guide = model.guide(picture, model.read(picture))._replace(is_lateral=self.is_lateral)
